@@ -1,0 +1,267 @@
+/* halquant: quantization kernels that give the same bytes on every target.
+ *
+ * This header is the whole C ABI. docs/operators.md defines the arithmetic.
+ *
+ * Every call
+ *  - returns a status, and never aborts, prints or throws. After a failure the outputs are
+ *    untouched and hq_last_error() names the argument, what it was and what it must be;
+ *  - writes into tensors that the caller owns. The `_outputs` functions describe them;
+ *  - may run at the same time as any other call;
+ *  - on CUDA only enqueues work on the context's stream. The first use of a kernel on a device
+ *    loads it; later calls neither allocate nor synchronise.
+ */
+#ifndef HALQUANT_HALQUANT_H
+#define HALQUANT_HALQUANT_H
+
+/* NOLINTBEGIN(modernize-*,cppcoreguidelines-macro-*,performance-enum-size): this is C99. */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define HQ_API __attribute__((visibility("default")))
+#else
+#define HQ_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Enumerations are int32_t, so that their size is fixed and an unknown value is a plain error. */
+
+/* ---- Status ---------------------------------------------------------------------------------- */
+
+typedef int32_t hq_status;
+enum {
+  HQ_OK = 0,
+  HQ_ERROR_VALUE = 1,       /* a wrong size, option or pointer */
+  HQ_ERROR_DTYPE = 2,       /* a tensor of the wrong dtype */
+  HQ_ERROR_LAYOUT = 3,      /* strides or alignment that no kernel takes; a dense copy will do */
+  HQ_ERROR_UNSUPPORTED = 4, /* a valid request beyond this version's limits */
+  HQ_ERROR_UNAVAILABLE = 5, /* the device or target is not in this machine or this build */
+  HQ_ERROR_DEVICE = 6,      /* the device's driver refused a call */
+  HQ_ERROR_SYSTEM = 7       /* the host ran out of a resource */
+};
+
+/* The message of this thread's latest failed call, valid until its next failure. Never NULL. */
+HQ_API const char* hq_last_error(void);
+
+/* The library's version, as "major.minor.patch". */
+HQ_API const char* hq_version(void);
+
+/* ---- Tensors --------------------------------------------------------------------------------- */
+
+/* A code format is the dtype of its codes. */
+typedef int32_t hq_dtype;
+enum {
+  HQ_F32 = 1,
+  HQ_F16 = 2,
+  HQ_BF16 = 3,
+  HQ_E4M3 = 4,
+  HQ_E5M2 = 5,
+  HQ_HIF8 = 6,
+  HQ_INT8 = 7,
+  HQ_INT32 = 8
+};
+
+/* "f32", "e4m3" and so on, or NULL for an unknown dtype. */
+HQ_API const char* hq_dtype_name(hq_dtype dtype);
+
+/* The size of one element in bits, or 0 for an unknown dtype. */
+HQ_API int32_t hq_dtype_bits(hq_dtype dtype);
+
+typedef int32_t hq_device_type;
+enum { HQ_CPU = 0, HQ_CUDA = 1 };
+
+typedef struct hq_device {
+  hq_device_type type;
+  int32_t index; /* the CUDA ordinal; 0 for the CPU */
+} hq_device;
+
+#define HQ_MAX_RANK 8
+
+/* A view of the caller's memory. Sizes and strides count elements, outermost dimension first.
+ *
+ * `data` is aligned to one element, and may be NULL if there are no elements. Values and codes
+ * have stride 1 in the last dimension. Their other strides, and all strides of scales, are free.
+ * No output may overlap itself or another argument. */
+typedef struct hq_tensor {
+  void* data;
+  hq_dtype dtype;
+  int32_t rank;
+  hq_device device;
+  int64_t sizes[HQ_MAX_RANK];
+  int64_t strides[HQ_MAX_RANK];
+} hq_tensor;
+
+/* Describes a contiguous row-major tensor. */
+HQ_API hq_status hq_tensor_init(hq_tensor* tensor, void* data, hq_dtype dtype, hq_device device,
+                                int32_t rank, const int64_t* sizes);
+
+/* The bytes from `data` to the end of the tensor's last element: what to allocate for an output. */
+HQ_API hq_status hq_tensor_bytes(const hq_tensor* tensor, size_t* bytes);
+
+/* ---- Context --------------------------------------------------------------------------------- */
+
+/* The context and the option structs start with their own size, so that they can grow. Start from
+ * the `_INIT` macro, which sets the size and the defaults. A NULL struct means the defaults. A
+ * struct from a newer header is accepted if the fields unknown to this library are zero. */
+
+/* Runs work(argument) on up to `workers` threads, at least once, and returns when all have
+ * returned. The workers share out the job themselves, so they need not run at the same time. */
+typedef void (*hq_executor)(void* state, int32_t workers, void (*work)(void* argument),
+                            void* argument);
+
+/* Told of each kernel that a call runs, on the calling thread. Kernel names are for logs and
+ * profiles: they may change between versions. */
+typedef void (*hq_observer)(void* state, const char* target, const char* kernel);
+
+/* Where a call runs. With a NULL context that is the first tensor's device and default stream. */
+typedef struct hq_context {
+  size_t struct_size;
+  hq_device device;     /* every tensor must be on it */
+  void* stream;         /* CUDA: a CUstream or cudaStream_t */
+  int64_t threads;      /* CPU: the most threads to use; 0 for all that the process may use */
+  hq_executor executor; /* CPU: the caller's thread pool; NULL for the library's own */
+  void* executor_state;
+  const char* target; /* a name from hq_target_name(); NULL for HALQUANT_TARGET, or the best */
+  hq_observer observer;
+  void* observer_state;
+} hq_context;
+
+#define HQ_CONTEXT_INIT {sizeof(hq_context), {HQ_CPU, 0}, NULL, 0, NULL, NULL, NULL, NULL, NULL}
+
+/* ---- Targets --------------------------------------------------------------------------------- */
+
+/* A target is one compiled set of kernels, such as "avx2" or "cuda_sm89". The name "cuda" stands
+ * for the best CUDA target. The environment variable HALQUANT_TARGET, read once, forces a target
+ * for all calls on its kind of device. */
+
+/* The targets built in, by index from 0; NULL past the last. */
+HQ_API const char* hq_target_name(int32_t index);
+
+/* The kernels of a target, by index from 0; NULL past the last, or for an unknown target. */
+HQ_API const char* hq_target_kernel_name(const char* target, int32_t index);
+
+/* The kind of device that a target runs on. */
+HQ_API hq_status hq_target_device_type(const char* target, hq_device_type* type);
+
+/* The target that calls with this context run on. Fails, with the reason, if they cannot run. */
+HQ_API hq_status hq_context_target(const hq_context* context, const char** target);
+
+/* The most CPU threads that calls with this context use. */
+HQ_API hq_status hq_context_threads(const hq_context* context, int64_t* threads);
+
+/* ---- Dynamic quantization -------------------------------------------------------------------- */
+
+/* The elements that share a scale: {1, HQ_WHOLE_ROW}, {1, 128} or {128, 128}. */
+typedef struct hq_block {
+  int32_t rows;
+  int32_t columns;
+} hq_block;
+
+#define HQ_WHOLE_ROW (-1)
+
+typedef int32_t hq_rule;
+enum {
+  HQ_RULE_DIVIDE = 0,   /* scale = amax / T; code = encode(x / scale) */
+  HQ_RULE_MULTIPLY = 1, /* m = T / amax; code = encode(x * m); scale = 1 / m */
+  HQ_RULE_POW2 = 2      /* as HQ_RULE_MULTIPLY, with m rounded down to a power of two */
+};
+
+typedef int32_t hq_scale_layout;
+enum {
+  HQ_SCALES_PLAIN = 0,     /* contiguous */
+  HQ_SCALES_SCALED_MM = 1, /* as PyTorch's scaled matrix product takes them on Hopper */
+  HQ_SCALES_DEEPGEMM = 2   /* as DeepGEMM takes them on Hopper */
+};
+
+typedef struct hq_quantize_options {
+  size_t struct_size;
+  hq_dtype format; /* any for whole rows; HQ_E4M3 or HQ_E5M2 for the other blocks */
+  hq_block block;
+  hq_rule rule;
+  float amax_floor; /* finite and not negative */
+  float scale_max;  /* T, from 4 to the format's largest value; 0 for the format's default */
+  hq_scale_layout scale_layout; /* the layout that hq_quantize_outputs() describes */
+  int32_t reserved;             /* 0 */
+} hq_quantize_options;
+
+#define HQ_QUANTIZE_OPTIONS_INIT                                                             \
+  {sizeof(hq_quantize_options), HQ_E4M3, {1, HQ_WHOLE_ROW}, HQ_RULE_DIVIDE, 0.0F, 0.0F, \
+   HQ_SCALES_PLAIN, 0}
+
+/* Fills in everything but `data`, which becomes NULL. The sizes of `scales` include the layout's
+ * padding. x->data is not used. */
+HQ_API hq_status hq_quantize_outputs(const hq_tensor* x, const hq_quantize_options* options,
+                                     hq_tensor* codes, hq_tensor* scales);
+
+/* x is [..., M, N] in f32, f16 or bf16, and `codes` has its shape. `scales` is f32:
+ *
+ *   whole rows   [..., M] or [..., M, 1]
+ *   {1, 128}     [..., M, ceil(N/128)]
+ *   {128, 128}   [..., ceil(M/128), ceil(N/128)]
+ *
+ * With the last two blocks, the last two sizes of `scales` may be larger: the excess is padding,
+ * and is written as 1.0. x may be [N], unless the block is {128, 128}. */
+HQ_API hq_status hq_quantize(const hq_context* context, const hq_tensor* x,
+                             const hq_quantize_options* options, const hq_tensor* codes,
+                             const hq_tensor* scales);
+
+typedef struct hq_dequantize_options {
+  size_t struct_size;
+  hq_block block;
+} hq_dequantize_options;
+
+#define HQ_DEQUANTIZE_OPTIONS_INIT {sizeof(hq_dequantize_options), {1, HQ_WHOLE_ROW}}
+
+/* y = decode(code) * scale. y has the shape of `codes`, in f32, f16 or bf16. `scales` is as for
+ * hq_quantize(), or int32 words of four ue8m0 bytes, [..., M, ceil(N/512)], with block {1, 128}. */
+HQ_API hq_status hq_dequantize(const hq_context* context, const hq_tensor* codes,
+                               const hq_tensor* scales, const hq_dequantize_options* options,
+                               const hq_tensor* y);
+
+/* The saturating cast, with no scale: code = encode(x), in the dtype of `codes`. */
+HQ_API hq_status hq_encode(const hq_context* context, const hq_tensor* x, const hq_tensor* codes);
+
+/* TileOPs' operator: whole rows to e4m3, by the rule `divide`, with an amax floor of 1e-4. */
+HQ_API hq_status hq_fp8_quant_outputs(const hq_tensor* x, hq_tensor* scales, hq_tensor* codes);
+HQ_API hq_status hq_fp8_quant(const hq_context* context, const hq_tensor* x,
+                              const hq_tensor* scales, const hq_tensor* codes);
+
+/* Paddle's operator. The flags are 0 or 1. */
+typedef struct hq_fp8_quant_blockwise_options {
+  size_t struct_size;
+  float epsilon; /* the amax floor */
+  int32_t input_transpose;
+  int32_t output_scale_transpose;
+  int32_t return_transpose_only;
+  int32_t using_pow2_scale;
+  int32_t using_ue8m0_scale;
+  hq_block quant_method; /* {1, 128} or {128, 128} */
+  hq_dtype output_type;  /* HQ_E4M3 or HQ_E5M2 */
+  int32_t reserved;      /* 0 */
+} hq_fp8_quant_blockwise_options;
+
+#define HQ_FP8_QUANT_BLOCKWISE_OPTIONS_INIT \
+  {sizeof(hq_fp8_quant_blockwise_options), 0.0F, 0, 1, 0, 1, 0, {1, 128}, HQ_E4M3, 0}
+
+/* x is [M, N]. `codes_t` and `scales_t` are the result for its transpose. A pair that the options
+ * do not ask for is ignored, and may be NULL. The others have exactly the sizes described here. */
+HQ_API hq_status hq_fp8_quant_blockwise_outputs(const hq_tensor* x,
+                                                const hq_fp8_quant_blockwise_options* options,
+                                                hq_tensor* codes, hq_tensor* scales,
+                                                hq_tensor* codes_t, hq_tensor* scales_t);
+HQ_API hq_status hq_fp8_quant_blockwise(const hq_context* context, const hq_tensor* x,
+                                        const hq_fp8_quant_blockwise_options* options,
+                                        const hq_tensor* codes, const hq_tensor* scales,
+                                        const hq_tensor* codes_t, const hq_tensor* scales_t);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND(modernize-*,cppcoreguidelines-macro-*,performance-enum-size) */
+
+#endif /* HALQUANT_HALQUANT_H */

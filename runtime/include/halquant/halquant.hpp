@@ -1,0 +1,165 @@
+// The C ABI for C++20: defaults are filled in, and a failed status becomes an exception.
+// halquant.h documents the arguments.
+#pragma once
+
+#include <halquant/halquant.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace halquant {
+
+class Error : public std::runtime_error {
+ public:
+  Error(hq_status status, const char* message) : std::runtime_error(message), status_(status) {}
+  [[nodiscard]] hq_status status() const noexcept { return status_; }
+
+ private:
+  hq_status status_;
+};
+
+inline void throw_if_failed(hq_status status) {
+  if (status != HQ_OK) throw Error(status, hq_last_error());
+}
+
+inline constexpr hq_device kCpu{HQ_CPU, 0};
+constexpr hq_device cuda(int32_t index = 0) { return {HQ_CUDA, index}; }
+
+inline constexpr hq_block kWholeRow{1, HQ_WHOLE_ROW};
+inline constexpr hq_block kBlock1x128{1, 128};
+inline constexpr hq_block kBlock128x128{128, 128};
+
+// A view: it does not own its memory.
+struct Tensor : hq_tensor {
+  Tensor() : hq_tensor{} {}
+  Tensor(const hq_tensor& tensor) : hq_tensor(tensor) {}
+
+  // Contiguous. The library writes only to the tensors that are passed as outputs.
+  Tensor(const void* memory, hq_dtype type, std::span<const int64_t> shape, hq_device where = kCpu)
+      : hq_tensor{} {
+    throw_if_failed(hq_tensor_init(this, const_cast<void*>(memory), type, where,
+                                   static_cast<int32_t>(shape.size()), shape.data()));
+  }
+  Tensor(const void* memory, hq_dtype type, std::initializer_list<int64_t> shape,
+         hq_device where = kCpu)
+      : Tensor(memory, type, std::span(shape.begin(), shape.size()), where) {}
+
+  [[nodiscard]] std::span<const int64_t> shape() const {
+    return {sizes, static_cast<size_t>(rank)};
+  }
+
+  [[nodiscard]] size_t bytes() const {
+    size_t result = 0;
+    throw_if_failed(hq_tensor_bytes(this, &result));
+    return result;
+  }
+
+  // The same shape and strides over other memory.
+  [[nodiscard]] Tensor over(void* memory) const {
+    Tensor result = *this;
+    result.data = memory;
+    return result;
+  }
+};
+
+struct Context : hq_context {
+  explicit Context(hq_device where = kCpu, void* device_stream = nullptr)
+      : hq_context(HQ_CONTEXT_INIT) {
+    device = where;
+    stream = device_stream;
+  }
+
+  [[nodiscard]] std::string chosen_target() const {
+    const char* name = nullptr;
+    throw_if_failed(hq_context_target(this, &name));
+    return name;
+  }
+
+  [[nodiscard]] int64_t chosen_threads() const {
+    int64_t count = 0;
+    throw_if_failed(hq_context_threads(this, &count));
+    return count;
+  }
+};
+
+inline std::vector<std::string> targets() {
+  std::vector<std::string> names;
+  for (int32_t i = 0; hq_target_name(i) != nullptr; i++) names.emplace_back(hq_target_name(i));
+  return names;
+}
+
+struct QuantizeOptions : hq_quantize_options {
+  QuantizeOptions() : hq_quantize_options(HQ_QUANTIZE_OPTIONS_INIT) {}
+};
+
+struct DequantizeOptions : hq_dequantize_options {
+  DequantizeOptions() : hq_dequantize_options(HQ_DEQUANTIZE_OPTIONS_INIT) {}
+};
+
+struct BlockwiseOptions : hq_fp8_quant_blockwise_options {
+  BlockwiseOptions() : hq_fp8_quant_blockwise_options(HQ_FP8_QUANT_BLOCKWISE_OPTIONS_INIT) {}
+};
+
+struct Quantized {
+  Tensor codes;
+  Tensor scales;
+};
+
+// A pair that the options do not ask for stays default-constructed.
+struct QuantizedPair {
+  Quantized direct;
+  Quantized transposed;
+};
+
+inline Quantized quantize_outputs(const Tensor& x, const QuantizeOptions& options = {}) {
+  Quantized out;
+  throw_if_failed(hq_quantize_outputs(&x, &options, &out.codes, &out.scales));
+  return out;
+}
+
+inline void quantize(const Context& context, const Tensor& x, const Quantized& out,
+                     const QuantizeOptions& options = {}) {
+  throw_if_failed(hq_quantize(&context, &x, &options, &out.codes, &out.scales));
+}
+
+inline void dequantize(const Context& context, const Quantized& in, const Tensor& y,
+                       const DequantizeOptions& options = {}) {
+  throw_if_failed(hq_dequantize(&context, &in.codes, &in.scales, &options, &y));
+}
+
+inline void encode(const Context& context, const Tensor& x, const Tensor& codes) {
+  throw_if_failed(hq_encode(&context, &x, &codes));
+}
+
+inline Quantized fp8_quant_outputs(const Tensor& x) {
+  Quantized out;
+  throw_if_failed(hq_fp8_quant_outputs(&x, &out.scales, &out.codes));
+  return out;
+}
+
+inline void fp8_quant(const Context& context, const Tensor& x, const Quantized& out) {
+  throw_if_failed(hq_fp8_quant(&context, &x, &out.scales, &out.codes));
+}
+
+inline QuantizedPair fp8_quant_blockwise_outputs(const Tensor& x,
+                                                 const BlockwiseOptions& options = {}) {
+  QuantizedPair out;
+  throw_if_failed(hq_fp8_quant_blockwise_outputs(&x, &options, &out.direct.codes,
+                                                 &out.direct.scales, &out.transposed.codes,
+                                                 &out.transposed.scales));
+  return out;
+}
+
+inline void fp8_quant_blockwise(const Context& context, const Tensor& x, const QuantizedPair& out,
+                                const BlockwiseOptions& options = {}) {
+  throw_if_failed(hq_fp8_quant_blockwise(&context, &x, &options, &out.direct.codes,
+                                         &out.direct.scales, &out.transposed.codes,
+                                         &out.transposed.scales));
+}
+
+}  // namespace halquant
