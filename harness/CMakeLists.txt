@@ -2,3 +2,9 @@
 add_library(halquant_harness STATIC cuda.cpp memory.cpp)
 target_include_directories(halquant_harness PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_libraries(halquant_harness PUBLIC halquant::halquant ${CMAKE_DL_LIBS})
+
+# The built-in workloads and their timing, for the benchmarks and `halquant check`.
+add_library(halquant_workloads STATIC
+  cpu_device.cpp cuda_device.cpp device.cpp operators.cpp patterns.cpp runner.cpp thread_pool.cpp
+  workloads.cpp)
+target_link_libraries(halquant_workloads PUBLIC halquant_harness Threads::Threads)

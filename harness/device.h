@@ -1,0 +1,46 @@
+// The CPU or a GPU, as a benchmark drives it. A failure throws.
+#pragma once
+
+#include <halquant/halquant.hpp>
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace harness {
+
+class Device {
+ public:
+  using Step = std::function<void()>;
+
+  Device() = default;
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  // Library calls with this context run on the same threads, or the same stream, as copy().
+  virtual const halquant::Context& context() const = 0;
+
+  // The plain copy that kernels are measured against. It may only be enqueued.
+  virtual void copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
+
+  // Runs the steps in order, perhaps more than once, and gives the seconds that each took.
+  virtual std::vector<double> time(std::span<const Step> steps) = 0;
+
+  // How much memory to cycle through so that none of it is still cached on the next visit.
+  virtual size_t uncached_bytes() const = 0;
+};
+
+std::unique_ptr<Device> open_cpu();
+std::unique_ptr<Device> open_cuda(hq_device device);
+
+// The device of the target that HALQUANT_TARGET names, if it is set. Throws if it cannot run.
+std::optional<hq_device> forced_device();
+
+// The forced device alone; otherwise the CPU and, if there is one, the first GPU.
+std::vector<std::unique_ptr<Device>> open_devices();
+
+}  // namespace harness

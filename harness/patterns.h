@@ -1,0 +1,26 @@
+// The contents of the built-in tensors. They come from integer arithmetic, so that
+// tests/goldens/make_digests.py reproduces them exactly.
+#pragma once
+
+#include <halquant/halquant.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace harness {
+
+enum class Pattern {
+  kValues,  // f32, f16 or bf16: close to a standard normal, with rare outliers 16 times as large
+  kCodes,   // e4m3: every finite code, the large ones most often
+  kScales,  // f32, from 2^-8 to 2^-7
+};
+
+// A tensor repeats its pattern, which makes it quick to fill. The period is a prime, so the
+// repeats never line up with rows or blocks.
+inline constexpr int64_t kPatternPeriod = 262139;
+
+// One period, in memory order.
+std::vector<std::byte> make_pattern(Pattern pattern, hq_dtype dtype);
+
+}  // namespace harness
