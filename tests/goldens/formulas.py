@@ -78,7 +78,10 @@ def _per_element(scales, block, shape):
 def _lay_out(scales, block, scale_layout):
     if scale_layout == "plain":
         return scales.contiguous()
-    if scale_layout not in ("scaled_mm", "deepgemm") or (scale_layout, block) == ("deepgemm", "row"):
+    if scale_layout not in ("scaled_mm", "deepgemm") or (scale_layout, block) == (
+        "deepgemm",
+        "row",
+    ):
         raise ValueError(f"no scale layout {scale_layout!r} for the block {block!r}")
     deepgemm = scale_layout == "deepgemm"
     if block == "row":

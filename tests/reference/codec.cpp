@@ -1,0 +1,135 @@
+#include "tests/reference/codec.h"
+
+#include <limits>
+#include <map>
+#include <stdexcept>
+
+#include "tests/reference/array.h"
+
+namespace reference {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+float with_fraction(int exponent, int code, int fraction_bits) {
+  const int steps = 1 << fraction_bits;
+  return std::ldexp(1 + static_cast<float>(code % steps) / static_cast<float>(steps), exponent);
+}
+
+// Reads the largest exponent as an ordinary one.
+float finite_magnitude(int code, int exponent_bits, int fraction_bits) {
+  const int bias = (1 << (exponent_bits - 1)) - 1;
+  const int exponent = code >> fraction_bits;
+  if (exponent == 0) return std::ldexp(static_cast<float>(code), 1 - bias - fraction_bits);
+  return with_fraction(exponent - bias, code, fraction_bits);
+}
+
+float ieee_magnitude(int code, int exponent_bits, int fraction_bits) {
+  const int infinity = ((1 << exponent_bits) - 1) << fraction_bits;
+  if (code >= infinity) return code == infinity ? kInfinity : kNan;
+  return finite_magnitude(code, exponent_bits, fraction_bits);
+}
+
+float hif8_magnitude(int code) {
+  // After the prefix come the exponent's sign, its other bits, and the fraction.
+  const auto tapered = [code](int exponent_bits, int fraction_bits) {
+    const int least = 1 << exponent_bits;
+    const int exponent = least + (code >> fraction_bits) % least;
+    const bool negative = (code >> (fraction_bits + exponent_bits)) % 2 == 1;
+    return with_fraction(negative ? -exponent : exponent, code, fraction_bits);
+  };
+  if (code == 0) return 0;
+  if (code == 0x6F) return kInfinity;
+  if (code >> 3 == 0b0000) return std::ldexp(1.0F, code - 23);
+  if (code >> 3 == 0b0001) return with_fraction(0, code, 3);
+  if (code >> 4 == 0b001) return tapered(0, 3);
+  if (code >> 5 == 0b01) return tapered(1, 3);
+  if (code >> 5 == 0b10) return tapered(2, 2);
+  return tapered(3, 1);
+}
+
+float magnitude_of(hq_dtype dtype, int code) {
+  if (dtype == HQ_F16) return ieee_magnitude(code, 5, 10);
+  if (dtype == HQ_BF16) return ieee_magnitude(code, 8, 7);
+  if (dtype == HQ_E5M2) return ieee_magnitude(code, 5, 2);
+  if (dtype == HQ_E4M3) return code == 0x7F ? kNan : finite_magnitude(code, 4, 3);
+  return hif8_magnitude(code);
+}
+
+float value_of(hq_dtype dtype, int code, int sign_bit) {
+  if (dtype == HQ_INT8) return static_cast<float>(code < 128 ? code : code - 256);
+  if (dtype == HQ_HIF8 && code == 0x80) return kNan;
+  const float magnitude = magnitude_of(dtype, code % sign_bit);
+  return code < sign_bit ? magnitude : -magnitude;
+}
+
+uint32_t nan_code_of(hq_dtype dtype) {
+  if (dtype == HQ_INT8) return 0;
+  if (dtype == HQ_HIF8) return 0x80;
+  return element_bytes(dtype) == 1 ? 0x7F : 0x7FFF;
+}
+
+}  // namespace
+
+const Codec& Codec::of(hq_dtype dtype) {
+  static const Codec codecs[] = {Codec(HQ_F32),  Codec(HQ_F16),  Codec(HQ_BF16), Codec(HQ_E4M3),
+                                 Codec(HQ_E5M2), Codec(HQ_HIF8), Codec(HQ_INT8)};
+  for (const Codec& codec : codecs) {
+    if (codec.dtype_ == dtype) return codec;
+  }
+  throw std::logic_error("no codec for this dtype");
+}
+
+Codec::Codec(hq_dtype dtype) : dtype_(dtype) {
+  if (dtype == HQ_F32) {
+    largest_ = std::numeric_limits<float>::max();
+    return;
+  }
+  const int codes = 1 << (8 * element_bytes(dtype));
+  sign_bit_ = codes / 2;
+  nan_code_ = nan_code_of(dtype);
+  for (int code = 0; code < codes; code++) {
+    values_.push_back(value_of(dtype, code, codes / 2));
+    if (std::isfinite(values_.back())) largest_ = std::max(largest_, values_.back());
+  }
+  list_intervals();
+}
+
+void Codec::list_intervals() {
+  std::map<double, uint32_t> code_of;
+  for (uint32_t code = 0; code < sign_bit_; code++) {
+    if (std::isfinite(values_[code])) code_of[values_[code]] = code;
+  }
+  // IEEE 754 rounds to infinity as if it were the next power of two.
+  if (dtype_ == HQ_F16) code_of[0x1p16] = 0x7C00;
+  if (dtype_ == HQ_BF16) code_of[0x1p128] = 0x7F80;
+
+  std::vector<double> starts;
+  for (auto low = code_of.begin(); low != code_of.end(); ++low) {
+    const auto high = std::next(low) == code_of.end() ? low : std::next(low);
+    const bool tie_goes_up = dtype_ == HQ_HIF8 || low->second % 2 == 1;
+    starts.push_back(low->first);
+    intervals_.push_back({(low->first + high->first) / 2, low->second,
+                          tie_goes_up ? high->second : low->second, high->second});
+  }
+
+  uint16_t interval = 0;
+  for (uint32_t bits = 0; bits <= std::bit_cast<uint32_t>(kInfinity); bits += 1 << kIgnoredBits) {
+    const auto magnitude = std::bit_cast<float>(bits);
+    while (interval + 1U < starts.size() && starts[interval + 1] <= magnitude) interval++;
+    interval_of_.push_back(interval);
+  }
+}
+
+std::vector<float> Codec::ties() const {
+  std::vector<float> result;
+  for (const Interval& interval : intervals_) {
+    if (interval.low_code != interval.high_code) {
+      result.push_back(static_cast<float>(interval.middle));
+    }
+  }
+  return result;
+}
+
+}  // namespace reference

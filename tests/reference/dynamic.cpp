@@ -1,0 +1,197 @@
+#include "tests/reference/dynamic.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "tests/reference/codec.h"
+#include "tests/reference/parallel.h"
+
+namespace reference {
+namespace {
+
+constexpr auto kNanScale = std::bit_cast<float>(0x7FC00000);
+constexpr uint32_t kUe8m0One = 127;
+
+struct Scaling {
+  float factor;  // what x is divided or multiplied by
+  float stored;
+};
+
+Scaling scaling_for(float amax, const hq_quantize_options& options) {
+  if (!std::isfinite(amax)) return {kNanScale, kNanScale};
+  const float a = std::max(amax, options.amax_floor);
+  if (options.rule == HQ_RULE_DIVIDE) {
+    const float s = a / scale_max(options);
+    return s == 0 ? Scaling{1, 1} : Scaling{s, s};
+  }
+  float m = a == 0 ? 1 : scale_max(options) / a;
+  if (std::isinf(m)) m = 0x1.FEp127F;
+  if (options.rule == HQ_RULE_POW2) m = std::ldexp(1.0F, std::ilogb(m));
+  return {m, 1 / m};
+}
+
+// A rectangle of a row-major array.
+struct Region {
+  int64_t first;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_stride;
+
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (int64_t row = 0; row < rows; row++) {
+      for (int64_t column = 0; column < columns; column++) visit(first + row * row_stride + column);
+    }
+  }
+};
+
+// Returns the block's stored scale.
+float quantize_block(const Array& x, Region block, const hq_quantize_options& options,
+                     Array& codes) {
+  const Codec& input = Codec::of(x.dtype());
+  const Codec& output = Codec::of(options.format);
+  float amax = 0;
+  bool has_nan = false;
+  block.for_each([&](int64_t i) {
+    const float value = input.decode(x.bits(i));
+    has_nan = has_nan || std::isnan(value);
+    amax = std::max(amax, std::fabs(value));
+  });
+  const Scaling scaling = scaling_for(has_nan ? kNanScale : amax, options);
+  const bool divide = options.rule == HQ_RULE_DIVIDE;
+  block.for_each([&](int64_t i) {
+    const float value = input.decode(x.bits(i));
+    codes.set_bits(i, output.encode(divide ? value / scaling.factor : value * scaling.factor));
+  });
+  return scaling.stored;
+}
+
+float scale_of(const Quantized& in, hq_block block, int64_t batch, int64_t row, int64_t column) {
+  const Array& scales = in.scales;
+  if (block.columns == HQ_WHOLE_ROW) return scales.value(batch * in.codes.rows() + row);
+  const int64_t first = (batch * scales.rows() + row / block.rows) * scales.columns();
+  const int64_t index = column / block.columns;
+  if (scales.dtype() == HQ_F32) return scales.value(first + index);
+  const auto byte = static_cast<int>((scales.bits(first + index / 4) >> (8 * (index % 4))) & 0xFF);
+  return byte == 255 ? kNanScale : std::ldexp(1.0F, byte - 127);
+}
+
+// One row of words for each of `rows` rows of x.
+Array packed_ue8m0(const Array& scales, int64_t rows, hq_block block) {
+  const int64_t blocks = scales.columns();
+  Array words(HQ_INT32, {rows, ceil_div(blocks, 4)});
+  for (int64_t row = 0; row < rows; row++) {
+    for (int64_t word = 0; word < words.columns(); word++) {
+      uint32_t bits = 0;
+      for (int64_t byte = 0; byte < 4; byte++) {
+        const int64_t index = word * 4 + byte;
+        const uint32_t exponent =
+            index < blocks ? scales.bits(row / block.rows * blocks + index) >> 23 : kUe8m0One;
+        bits |= exponent << (8 * byte);
+      }
+      words.set_bits(row * words.columns() + word, bits);
+    }
+  }
+  return words;
+}
+
+hq_quantize_options options_for(hq_dtype format, hq_block block, hq_rule rule, float amax_floor) {
+  hq_quantize_options options{};
+  options.format = format;
+  options.block = block;
+  options.rule = rule;
+  options.amax_floor = amax_floor;
+  return options;
+}
+
+}  // namespace
+
+float scale_max(const hq_quantize_options& options) {
+  if (options.scale_max != 0) return options.scale_max;
+  return options.format == HQ_HIF8 ? 15 : Codec::of(options.format).largest();
+}
+
+Shape plain_scale_shape(const Shape& shape, hq_block block) {
+  if (block.columns == HQ_WHOLE_ROW) return {shape.begin(), shape.end() - 1};
+  Shape result = shape;
+  result.back() = ceil_div(result.back(), block.columns);
+  if (block.rows > 1) result.end()[-2] = ceil_div(result.end()[-2], block.rows);
+  return result;
+}
+
+Array encode(const Array& x, hq_dtype format) {
+  const Codec& input = Codec::of(x.dtype());
+  const Codec& output = Codec::of(format);
+  Array codes(format, x.shape());
+  const int64_t count = x.count();
+  for (int64_t i = 0; i < count; i++) codes.set_bits(i, output.encode(input.decode(x.bits(i))));
+  return codes;
+}
+
+Quantized quantize(const Array& x, const hq_quantize_options& options) {
+  const int64_t rows = x.rows();
+  const int64_t columns = x.columns();
+  const bool whole_row = options.block.columns == HQ_WHOLE_ROW;
+  const int64_t height = options.block.rows;
+  const int64_t width = whole_row ? columns : options.block.columns;
+  const int64_t blocks_down = ceil_div(rows, height);
+  const int64_t blocks_across = whole_row ? 1 : ceil_div(columns, width);
+
+  Quantized out{Array(options.format, x.shape()),
+                Array(HQ_F32, plain_scale_shape(x.shape(), options.block))};
+  parallel_for(x.batches() * blocks_down, height * columns, [&](int64_t band) {
+    const int64_t batch = band / blocks_down;
+    const int64_t row = band % blocks_down * height;
+    for (int64_t across = 0; across < blocks_across; across++) {
+      const int64_t column = across * width;
+      const Region block{(batch * rows + row) * columns + column, std::min(height, rows - row),
+                         std::min(width, columns - column), columns};
+      out.scales.set_value(band * blocks_across + across,
+                           quantize_block(x, block, options, out.codes));
+    }
+  });
+  return out;
+}
+
+Array dequantize(const Quantized& in, hq_block block, hq_dtype dtype) {
+  const Codec& input = Codec::of(in.codes.dtype());
+  const Codec& output = Codec::of(dtype);
+  const int64_t rows = in.codes.rows();
+  const int64_t columns = in.codes.columns();
+  const int64_t width = block.columns == HQ_WHOLE_ROW ? columns : block.columns;
+  Array y(dtype, in.codes.shape());
+  parallel_for(in.codes.batches() * rows, columns, [&](int64_t line) {
+    for (int64_t column = 0; column < columns; column += width) {
+      const float scale = scale_of(in, block, line / rows, line % rows, column);
+      const Region run{line * columns + column, 1, std::min(width, columns - column), columns};
+      run.for_each(
+          [&](int64_t i) { y.set_bits(i, output.encode(input.decode(in.codes.bits(i)) * scale)); });
+    }
+  });
+  return y;
+}
+
+Quantized fp8_quant(const Array& x) {
+  return quantize(x, options_for(HQ_E4M3, {1, HQ_WHOLE_ROW}, HQ_RULE_DIVIDE, 1e-4F));
+}
+
+Quantized blockwise_quantize(const Array& x, const hq_fp8_quant_blockwise_options& options) {
+  const bool pow2 = options.using_pow2_scale != 0 || options.using_ue8m0_scale != 0;
+  return quantize(x, options_for(options.output_type, options.quant_method,
+                                 pow2 ? HQ_RULE_POW2 : HQ_RULE_MULTIPLY, options.epsilon));
+}
+
+Array blockwise_scales(const Quantized& plain, const hq_fp8_quant_blockwise_options& options) {
+  const bool packed = options.using_ue8m0_scale != 0;
+  Array scales =
+      packed ? packed_ue8m0(plain.scales, plain.codes.rows(), options.quant_method) : plain.scales;
+  if (options.output_scale_transpose == 0) return scales;
+  if (packed || options.quant_method.rows == 1) {
+    scales = scales.padded(round_up(scales.rows(), 4), scales.columns(),
+                           packed ? kUe8m0One * 0x01010101 : kScaleOne);
+  }
+  return scales.transposed();
+}
+
+}  // namespace reference

@@ -1,0 +1,36 @@
+// Dynamic quantization, one element at a time, as docs/operators.md writes it.
+#pragma once
+
+#include <halquant/halquant.h>
+
+#include "tests/reference/array.h"
+
+namespace reference {
+
+inline constexpr uint32_t kScaleOne = 0x3F800000;
+
+struct Quantized {
+  Array codes;
+  Array scales;
+};
+
+// T: the value that a block's largest element is scaled to.
+float scale_max(const hq_quantize_options& options);
+
+Shape plain_scale_shape(const Shape& shape, hq_block block);
+
+Array encode(const Array& x, hq_dtype format);
+
+// The scales are plain, whatever the options' layout.
+Quantized quantize(const Array& x, const hq_quantize_options& options);
+
+// The scales may be padded, or packed as ue8m0.
+Array dequantize(const Quantized& in, hq_block block, hq_dtype dtype);
+
+Quantized fp8_quant(const Array& x);
+
+// Paddle's operator is these two steps, on x and on its transpose.
+Quantized blockwise_quantize(const Array& x, const hq_fp8_quant_blockwise_options& options);
+Array blockwise_scales(const Quantized& plain, const hq_fp8_quant_blockwise_options& options);
+
+}  // namespace reference
