@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# The set-up that the other scripts source. Each step does only what is still missing, and writes
+# to standard error. The working directory stays the caller's.
+
+root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
+export PATH="$root/.venv/bin:$PATH"
+
+install_debian_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian, so these packages are taken to be installed: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Abbrev}' "$package" 2>/dev/null) != *[ih]i* ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "Packages are missing, and there is no sudo. As root: apt-get install ${missing[*]}"
+      return 1
+    fi
+    as_root=(sudo)
+  fi
+  "${as_root[@]}" apt-get update -q
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -q -y --no-install-recommends -o DPkg::Lock::Timeout=120 "${missing[@]}"
+} >&2
+
+# Installs the pins of scripts/$1 into .venv, and again whenever they or Python change.
+install_python_packages() {
+  local pins="$root/scripts/$1" stamp="$root/.venv/installed-$1" wanted
+  wanted=$(python3 --version && cat "$pins")
+  [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
+  if ! "$root/.venv/bin/python" -m pip --version &>/dev/null; then
+    python3 -m venv "$root/.venv"
+  fi
+  "$root/.venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps -r "$pins"
+  echo "$wanted" >"$stamp"
+} >&2
+
+# Builds the CMake target $1 in build/.
+build() {
+  install_debian_packages ca-certificates g++ python3-venv libbenchmark-dev libcli11-dev \
+    libgmock-dev libgtest-dev nlohmann-json3-dev zlib1g-dev
+  install_python_packages requirements-build.txt
+  # Once configured, the build notices changes by itself.
+  if [[ ! -f $root/build/build.ninja ]]; then
+    cmake -S "$root" --preset default
+  fi
+  cmake --build "$root/build" --target "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+} >&2 </dev/null
