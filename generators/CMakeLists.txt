@@ -1,0 +1,26 @@
+include("${PROJECT_SOURCE_DIR}/cmake/find_halide.cmake")
+
+# The generators are programs, and share one precompiled header only if all are compiled alike.
+set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+
+add_library(halquant_generator_core OBJECT
+  backend/cpu.cpp
+  backend/cuda.cpp
+  backend/cuda_host.cpp
+  backend/ir.cpp
+  backend/ptx.cpp
+  backend/scalarize.cpp
+  main.cpp
+  numerics/codecs.cpp
+  schedules/cuda.cpp
+  schedules/x86.cpp)
+target_include_directories(halquant_generator_core PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(halquant_generator_core PUBLIC Halide::Halide)
+# Their time goes into libHalide, so optimising them would only slow the build.
+target_compile_options(halquant_generator_core PUBLIC -O0)
+target_precompile_headers(halquant_generator_core PRIVATE <Halide.h>)
+
+include("${PROJECT_SOURCE_DIR}/cmake/kernels.cmake")
+include(manifest.cmake)
+halquant_finish_manifest()

@@ -1,3 +1,25 @@
-add_library(halquant INTERFACE)
+add_library(halquant STATIC
+  src/arguments.cpp
+  src/cpu/cpu_count.cpp
+  src/cpu/thread_pool.cpp
+  src/cuda/device.cpp
+  src/cuda/launcher.cpp
+  src/grid.cpp
+  src/kernels.cpp
+  src/launch.cpp
+  src/ops/dequantize.cpp
+  src/ops/encode.cpp
+  src/ops/fp8_quant_blockwise.cpp
+  src/ops/quantize.cpp
+  src/ops/scales.cpp
+  src/overlap.cpp
+  src/status.cpp
+  src/targets.cpp
+  src/tensor.cpp)
 add_library(halquant::halquant ALIAS halquant)
-target_include_directories(halquant INTERFACE include)
+target_include_directories(halquant PUBLIC include PRIVATE src)
+# Only for the layout of halide_buffer_t: nothing of Halide is linked.
+target_include_directories(halquant SYSTEM PRIVATE "${HALQUANT_HALIDE_INCLUDE_DIR}")
+target_compile_definitions(halquant PRIVATE HALQUANT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(halquant PRIVATE halquant_kernels Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(halquant PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)

@@ -1,0 +1,13 @@
+# Finds Halide in the wheel of the local environment, unless Halide_DIR names another.
+if(NOT Halide_DIR)
+  file(GLOB wheel_configs "${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-packages/halide/lib64/cmake")
+  list(APPEND CMAKE_PREFIX_PATH ${wheel_configs})
+endif()
+find_package(Halide 21 QUIET)
+if(NOT Halide_FOUND)
+  message(FATAL_ERROR
+    "Halide 21 was not found. Run scripts/run once, or install the wheel halide==21.0.0 and set "
+    "Halide_DIR to halide/lib64/cmake/Halide inside it.")
+endif()
+get_target_property(halide_include_dir Halide::Runtime INTERFACE_INCLUDE_DIRECTORIES)
+set(HALQUANT_HALIDE_INCLUDE_DIR "${halide_include_dir}" CACHE INTERNAL "Holds HalideRuntime.h")

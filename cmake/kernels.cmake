@@ -1,0 +1,108 @@
+# Expands generators/manifest.cmake into
+#  - a generator program for each operator, so that a change to one regenerates that one alone;
+#  - a static library of kernels for each target, all gathered in `halquant_kernels`;
+#  - kernels.inc, the table of targets and kernels.
+
+set(HALQUANT_TARGETS "all" CACHE STRING "The targets to build: `all`, or a list of names")
+set(HALQUANT_KERNEL_DIR "${PROJECT_BINARY_DIR}/kernels" CACHE INTERNAL "Generated objects and PTX")
+
+set(halquant_known_targets "")
+set(halquant_built_targets "")
+set(halquant_table "")
+
+macro(halquant_target name)
+  cmake_parse_arguments(target_${name} "" "SCHEDULE;HALIDE;SM;EXTENDS" "FOR" ${ARGN})
+  list(APPEND halquant_known_targets ${name})
+  if(HALQUANT_TARGETS STREQUAL "all" OR "${name}" IN_LIST HALQUANT_TARGETS)
+    list(APPEND halquant_built_targets ${name})
+    string(APPEND halquant_table "HQ_TARGET(${name})\n")
+    file(MAKE_DIRECTORY "${HALQUANT_KERNEL_DIR}/${name}")
+    set(target_${name}_OBJECTS "")
+  endif()
+endmacro()
+
+function(halquant_generator operator)
+  if(NOT TARGET generate_${operator})
+    add_executable(generate_${operator} ops/${operator}.cpp)
+    target_link_libraries(generate_${operator} PRIVATE halquant_generator_core)
+    target_precompile_headers(generate_${operator} REUSE_FROM halquant_generator_core)
+  endif()
+endfunction()
+
+# One kernel of the family that halquant_family() is expanding.
+macro(halquant_kernel target input output class)
+  string(REGEX REPLACE "_unaligned$" "" max_width "${class}")
+  string(REPLACE "any" "0" max_width "${max_width}")
+  set(aligned false)
+  if(target_${target}_SCHEDULE STREQUAL "cuda" AND NOT "${class}" MATCHES "_unaligned$")
+    set(aligned true)
+  endif()
+
+  set(kernel "${family}_${input}_to_${output}_${class}")
+  set(owner "${target_${target}_EXTENDS}")
+  if(NOT owner IN_LIST halquant_built_targets OR "${input}" IN_LIST target_${target}_FOR
+     OR "${output}" IN_LIST target_${target}_FOR)
+    set(owner ${target})
+    set(stem "${HALQUANT_KERNEL_DIR}/${target}/${kernel}")
+    set(parameters input=${input} output=${output} max_width=${max_width} aligned=${aligned})
+    set(files "${stem}.o")
+    if(target_${target}_SM)
+      list(APPEND parameters sm=${target_${target}_SM})
+      list(APPEND files "${stem}.ptx")
+    endif()
+    add_custom_command(
+      OUTPUT ${files}
+      COMMAND generate_${arg_OPERATOR} ${arg_OPERATOR} halquant_${target}_${kernel} "${stem}"
+              ${target_${target}_HALIDE} ${parameters} ${arg_PARAMETERS}
+      DEPENDS generate_${arg_OPERATOR}
+      COMMENT "Generating ${target}/${kernel}"
+      VERBATIM)
+    list(APPEND target_${target}_OBJECTS "${stem}.o")
+  endif()
+
+  string(TOUPPER "HQ_${input}, HQ_${output}" dtypes)
+  string(APPEND halquant_table "HQ_KERNEL(${target}, ${family}, ${dtypes}, ${max_width}, "
+         "${aligned}, \"${kernel}\", halquant_${owner}_${kernel}_argv)\n")
+endmacro()
+
+function(halquant_family family)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OPERATOR" "INPUTS;OUTPUTS;PARAMETERS;x86;cuda")
+  halquant_generator(${arg_OPERATOR})
+  string(APPEND halquant_table "HQ_FAMILY(${family})\n")
+  foreach(target IN LISTS halquant_built_targets)
+    foreach(input IN LISTS arg_INPUTS)
+      foreach(output IN LISTS arg_OUTPUTS)
+        foreach(class IN LISTS arg_${target_${target}_SCHEDULE})
+          halquant_kernel(${target} ${input} ${output} ${class})
+        endforeach()
+      endforeach()
+    endforeach()
+    set(target_${target}_OBJECTS "${target_${target}_OBJECTS}" PARENT_SCOPE)
+  endforeach()
+  set(halquant_table "${halquant_table}" PARENT_SCOPE)
+endfunction()
+
+function(halquant_finish_manifest)
+  foreach(target IN LISTS HALQUANT_TARGETS)
+    if(NOT target STREQUAL "all" AND NOT target IN_LIST halquant_known_targets)
+      message(FATAL_ERROR "HALQUANT_TARGETS names ${target}; choose from ${halquant_known_targets}")
+    endif()
+  endforeach()
+
+  add_library(halquant_kernels INTERFACE)
+  target_include_directories(halquant_kernels INTERFACE "${HALQUANT_KERNEL_DIR}")
+  foreach(target IN LISTS halquant_built_targets)
+    add_library(halquant_${target} STATIC ${target_${target}_OBJECTS})
+    set_target_properties(halquant_${target} PROPERTIES LINKER_LANGUAGE C)
+    target_link_libraries(halquant_kernels INTERFACE halquant_${target})
+  endforeach()
+
+  set(before "// Generated from generators/manifest.cmake.\n")
+  set(after "")
+  foreach(row IN ITEMS HQ_TARGET HQ_FAMILY HQ_KERNEL)
+    string(APPEND before "#ifndef ${row}\n#define ${row}(...)\n#endif\n")
+    string(APPEND after "#undef ${row}\n")
+  endforeach()
+  file(CONFIGURE OUTPUT "${HALQUANT_KERNEL_DIR}/kernels.inc"
+       CONTENT "${before}${halquant_table}${after}" @ONLY)
+endfunction()

@@ -1,0 +1,49 @@
+// Small tools on lowered Halide IR that every back end shares.
+#pragma once
+
+#include <Halide.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+
+namespace hq::gen {
+
+using Halide::Expr;
+namespace ir = Halide::Internal;
+
+// A load_if() or a store_if(), taken apart. `index` is the place in `buffer`.
+struct MaskedLoad {
+  Expr inside;
+  Expr index;
+  const ir::Load* load;
+};
+
+struct MaskedStore {
+  Expr inside;
+  Expr index;
+  Expr value;
+};
+
+const ir::Call* as_marker(const Expr& expr, const char* name);
+std::optional<MaskedLoad> as_masked_load(const Expr& expr);
+std::optional<MaskedStore> as_masked_store(const ir::Store& store);
+
+// The first index of an access to consecutive elements; undefined for any other vector.
+Expr dense_base(const Expr& index);
+
+// One lane of an index or a condition.
+Expr lane_of(const Expr& vector, int lane);
+
+// Replaces each part of `expr` for which `replacement` returns something, and visits shared parts
+// only once.
+Expr replace(const Expr& expr, const std::function<Expr(const Expr&)>& replacement);
+
+// Makes each store stand alone, for the back ends to rewrite: no vector is bound by a let, and each
+// uniform_select() has become a branch around its store.
+ir::Stmt isolate_stores(const ir::Stmt& stmt);
+
+// Generation stops with this message.
+[[noreturn]] void refuse(const std::string& what, const Expr& where);
+
+}  // namespace hq::gen

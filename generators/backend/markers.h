@@ -1,0 +1,61 @@
+// What the algorithms need and Halide cannot say. Each marker is a pure call that passes through
+// Halide's lowering, and that the back end of a target then replaces.
+#pragma once
+
+#include <Halide.h>
+
+#include <string>
+
+namespace hq::gen {
+
+using Halide::Expr;
+
+inline constexpr const char* kLoadIf = "hq_load_if";
+inline constexpr const char* kStoreIf = "hq_store_if";
+inline constexpr const char* kUniformSelect = "hq_uniform_select";
+inline constexpr const char* kConvert = "hq_convert";
+
+inline Expr marker(Halide::Type type, const char* name, const std::vector<Expr>& args) {
+  return Halide::Internal::Call::make(type, name, args, Halide::Internal::Call::PureExtern);
+}
+
+// Pipelines run over whole tiles, and these two keep them inside the caller's tensors. Along a
+// vector, `inside` must hold for a prefix of the lanes.
+
+// An element of an input buffer, or zero without touching memory.
+inline Expr load_if(const Expr& inside, const Expr& element) {
+  return marker(element.type(), kLoadIf, {inside, element});
+}
+
+// The whole definition of an output: `value`, or no store.
+inline Expr store_if(const Expr& inside, const Expr& value) {
+  return marker(value.type(), kStoreIf, {inside, value});
+}
+
+// The same for layouts that strides cannot express: `offset` counts elements from the start of
+// the buffer, and replaces the element's own place. Never vectorized.
+inline Expr load_if_at(const Expr& inside, const Expr& offset, const Expr& element) {
+  return marker(element.type(), kLoadIf, {inside, element, offset});
+}
+
+inline Expr store_if_at(const Expr& inside, const Expr& offset, const Expr& value) {
+  return marker(value.type(), kStoreIf, {inside, value, offset});
+}
+
+// A select on a kernel argument that computes only the chosen side.
+inline Expr uniform_select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
+  if (Halide::Internal::is_const(condition)) {
+    return Halide::Internal::is_const_one(condition) ? if_true : if_false;
+  }
+  return marker(if_true.type(), kUniformSelect, {condition, if_true, if_false});
+}
+
+// Conversion instructions of NVIDIA GPUs that Halide cannot name.
+enum class Conversion { kF32ToE4m3, kF32ToE5m2, kF32ToBf16, kE4m3ToF16 };
+
+inline Expr convert(Conversion conversion, const Expr& operand) {
+  const bool to_byte = conversion == Conversion::kF32ToE4m3 || conversion == Conversion::kF32ToE5m2;
+  return marker(Halide::UInt(to_byte ? 8 : 16), kConvert, {static_cast<int>(conversion), operand});
+}
+
+}  // namespace hq::gen

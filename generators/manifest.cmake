@@ -1,0 +1,42 @@
+# The only list of targets and kernels. cmake/kernels.cmake expands it into the generator runs and
+# the table that the runtime chooses from.
+
+# Of the targets that a device can run, the runtime takes the last.
+halquant_target(x86_64 SCHEDULE x86 HALIDE x86-64-linux)
+halquant_target(avx2 SCHEDULE x86 HALIDE x86-64-linux-sse41-avx-f16c-fma-avx2)
+halquant_target(avx512 SCHEDULE x86 HALIDE x86-64-linux-sse41-avx-f16c-fma-avx2-avx512-avx512_skylake)
+halquant_target(cuda_sm80 SCHEDULE cuda HALIDE x86-64-linux-cuda-cuda_capability_80 SM 80)
+# Only the FP8 conversions are new, so the other kernels are shared.
+halquant_target(cuda_sm89 SCHEDULE cuda HALIDE x86-64-linux-cuda-cuda_capability_86 SM 89
+                EXTENDS cuda_sm80 FOR e4m3 e5m2)
+
+set(floats f32 f16 bf16)
+set(formats e4m3 e5m2 hif8 int8)
+set(block_formats e4m3 e5m2)
+
+# A family has a kernel for each input dtype, output dtype and size class of its schedule. A class
+# is the widest block that it takes, or `any`. CUDA classes need 16-byte alignment, unless they end
+# in `_unaligned`. The runtime takes the first class that fits.
+halquant_family(encode OPERATOR encode INPUTS ${floats} OUTPUTS ${formats}
+                x86 any
+                cuda any any_unaligned)
+halquant_family(dequantize OPERATOR dequantize INPUTS ${formats} OUTPUTS ${floats}
+                x86 any
+                cuda any any_unaligned)
+halquant_family(quantize_rows OPERATOR quantize INPUTS ${floats} OUTPUTS ${formats}
+                x86 32 64 128 any
+                cuda 32 64 128 any 128_unaligned any_unaligned)
+halquant_family(quantize_tiles OPERATOR quantize INPUTS ${floats} OUTPUTS ${block_formats}
+                PARAMETERS tiles=true
+                x86 any
+                cuda 32 64 128 128_unaligned)
+halquant_family(quantize_rows_and_transpose OPERATOR quantize
+                INPUTS ${floats} OUTPUTS ${block_formats}
+                PARAMETERS transposed=true
+                x86 any
+                cuda 32 64 128 128_unaligned)
+halquant_family(quantize_tiles_and_transpose OPERATOR quantize
+                INPUTS ${floats} OUTPUTS ${block_formats}
+                PARAMETERS tiles=true transposed=true
+                x86 any
+                cuda 128 128_unaligned)

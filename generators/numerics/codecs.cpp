@@ -1,0 +1,165 @@
+#include "numerics/codecs.h"
+
+#include <bit>
+
+#include "backend/markers.h"
+
+namespace hq::gen {
+namespace {
+
+using Halide::cast;
+using Halide::reinterpret;
+
+Expr u16(uint16_t value) { return Expr(value); }
+Expr u8(uint8_t value) { return Expr(value); }
+
+// An IEEE-like format with subnormals.
+struct Minifloat {
+  int bits;
+  uint32_t mantissa_bits;
+  int min_exponent;
+  float limit;  // Larger magnitudes become this one.
+};
+
+constexpr Minifloat kE4m3{8, 3, -6, 448.F};
+constexpr Minifloat kE5m2{8, 2, -14, 57344.F};
+constexpr Minifloat kF16{16, 10, -14, 65536.F};  // The limit encodes as infinity.
+
+// Adding a power of two whose last place is the format's step makes the adder do the rounding, for
+// subnormals too, and leaves the number of steps in the sum's low bits.
+Expr encode_minifloat(const Minifloat& format, const Expr& value) {
+  const uint32_t dropped = 23 - format.mantissa_bits;
+  const int32_t lowest_binade = (127 + format.min_exponent) << 23;
+  const Expr clamped = min(magnitude(to_bits(value)), std::bit_cast<int32_t>(format.limit));
+  const Expr binade = to_bits(max(clamped & static_cast<int32_t>(kInfinityBits), lowest_binade));
+  // The change of exponent bias rides in the addend's low bits. It is even, so ties are unaffected.
+  const uint32_t code_mask = (1U << format.bits) - 1;
+  const uint32_t rebias = -(static_cast<uint32_t>(lowest_binade) >> dropped) & code_mask;
+  const Expr sum = to_bits(from_bits(clamped) + from_bits(binade + u32((dropped << 23) + rebias)));
+  const Expr sign = (to_bits(value) >> (32 - format.bits)) & u32(1U << (format.bits - 1));
+  return cast(Halide::UInt(format.bits), (sum + (binade >> u32(dropped))) | sign);
+}
+
+Expr encode_bf16(const Expr& value) {
+  const Expr bits = to_bits(value);
+  return cast<uint16_t>((bits + u32(0x7FFF) + ((bits >> 16) & u32(1))) >> 16);
+}
+
+// Floats near 1.5 * 2^23 are whole numbers apart.
+constexpr float kRounder = 0x1.8p23F;
+
+Expr encode_int8(const Expr& value) {
+  return cast<uint8_t>(to_bits(max(min(value, 127.F), -128.F) + kRounder));
+}
+
+// HiFloat8 counts outwards from 1 in both directions. With n = |exponent| and three mantissa bits
+// m, `steps` is 8n + m. The format keeps every step below n = 4, every second one below n = 8 and
+// every fourth one after that; `rank` numbers the steps that it keeps, from 0 to 63.
+Expr encode_hif8(const Expr& value) {
+  // Ties go away from zero, so the low half of the float never matters.
+  const Expr top = cast<uint16_t>(to_bits(value) >> 16);
+  const Expr centred = min(magnitude(top), (127 + 15) << 7) - (127 << 7);
+  const auto signed16 = [](int constant) { return cast<int16_t>(constant); };
+  const auto steps_of = [&](const Expr& bits) {
+    return select(bits < 0, ((bits >> 4) ^ signed16(~7)) + 8, bits >> 4);
+  };
+  const Expr unrounded = steps_of(centred);
+  const Expr half_step = select(unrounded < 32, signed16(8), unrounded < 64, signed16(16),
+                                unrounded < 128, signed16(32), signed16(64));
+  const Expr rounded = centred + half_step;
+  const Expr steps = steps_of(rounded);
+  const Expr rank = min(steps, (steps >> 1) + 16, (steps >> 2) + 32);
+  const Expr below_one = rounded >> 15;
+  const Expr code =
+      select(steps >= 128, max((rounded >> 7) + 23, 1),  // Powers of two only, down to 2^-22.
+             rank < 16, rank + 8 + (below_one & 8), rank + (rank & 0x30) + (below_one & 16));
+  const Expr signed_code = reinterpret<uint16_t>(code) | ((top >> 8) & u16(0x80));
+  return cast<uint8_t>(select(centred < -(23 << 7), u16(0), signed_code));
+}
+
+Expr hif8_to_bf16(const Expr& code) {
+  const Expr low = cast<int16_t>(code & u8(0x7F));
+  const Expr rank = select(low < 32, (low & 7) | ((low >> 1) & 8), ((low >> 1) & 0x30) | (low & 15));
+  const Expr below_one = select(low < 32, low >= 24, (low & 16) != 0);
+  const Expr steps = max(rank, (rank - 16) << 1, (rank - 32) << 2);
+  const Expr centred = select(below_one, (steps ^ cast<int16_t>(~7)) + 8, steps) << 4;
+  const Expr finite = select(low < 8, (low - 23) << 7, centred) + (127 << 7);
+  const Expr sign = cast<uint16_t>(code & u8(0x80)) << 8;
+  return select(code == 0, u16(0), code == 0x80, u16(0x7FC0), low == 0x6F, u16(0x7F80) | sign,
+                reinterpret<uint16_t>(finite) | sign);
+}
+
+// The f16 with 2^-8 times the code's value: at that scale the subnormals line up.
+Expr e4m3_to_scaled_f16(const Expr& code) {
+  const Expr extended = reinterpret<uint16_t>(cast<int16_t>(reinterpret<int8_t>(code)));
+  const Expr bits = (extended << 7) & u16(0xBFFF);
+  return bits | ((bits + u16(0x80)) & u16(0x4000));  // Only the NaN code carries this far.
+}
+
+Expr decode_bf16(const Expr& bits) { return from_bits(cast<uint32_t>(bits) << 16); }
+
+}  // namespace
+
+Expr Codecs::decode_f16(const Expr& bits) const {
+  if (hardware_.f16) return cast<float>(reinterpret(Halide::Float(16), bits));
+  // No float32 subnormal appears on the way: they are slow on some CPUs.
+  const Expr shifted = cast<uint32_t>(bits & u16(0x7FFF)) << 13;
+  const Expr subnormal = to_bits(from_bits(shifted + u32(113U << 23)) - 0x1p-14F);
+  const Expr order = reinterpret<int32_t>(shifted);
+  const Expr unsigned_bits = select(order < (1 << 23), subnormal, order < (31 << 23),
+                                    shifted + u32(112U << 23), shifted | u32(kInfinityBits));
+  return from_bits(unsigned_bits | (cast<uint32_t>(bits & u16(0x8000)) << 16));
+}
+
+Expr Codecs::decode(DType dtype, const Expr& bits) const {
+  switch (dtype) {
+    case DType::kF32:
+      return from_bits(bits);
+    case DType::kF16:
+      return decode_f16(bits);
+    case DType::kBf16:
+      return decode_bf16(bits);
+    case DType::kE4m3:
+      return hardware_.fp8 ? decode_f16(convert(Conversion::kE4m3ToF16, bits))
+                           : decode_f16(e4m3_to_scaled_f16(bits)) * 256.F;
+    case DType::kE5m2:
+      return decode_f16(cast<uint16_t>(bits) << 8);
+    case DType::kHif8:
+      return decode_bf16(hif8_to_bf16(bits));
+    case DType::kInt8:
+      return cast<float>(reinterpret<int8_t>(bits));
+  }
+  return {};
+}
+
+Expr Codecs::encode(DType dtype, const Expr& value) const {
+  return encode(dtype, value, is_nan(value));
+}
+
+Expr Codecs::encode(DType dtype, const Expr& value, const Expr& value_is_nan) const {
+  switch (dtype) {
+    case DType::kF32:
+      return to_bits(value);
+    case DType::kF16:
+      return hardware_.f16 ? reinterpret<uint16_t>(cast(Halide::Float(16), value))
+                           : select(value_is_nan, u16(0x7E00), encode_minifloat(kF16, value));
+    case DType::kBf16:
+      return hardware_.bf16 ? convert(Conversion::kF32ToBf16, value)
+                            : select(value_is_nan, u16(0x7FC0), encode_bf16(value));
+    case DType::kE4m3:
+      return hardware_.fp8 ? convert(Conversion::kF32ToE4m3, value)
+                           : select(value_is_nan, u8(0x7F), encode_minifloat(kE4m3, value));
+    case DType::kE5m2:
+      return hardware_.fp8 ? convert(Conversion::kF32ToE5m2, value)
+                           : select(value_is_nan, u8(0x7F), encode_minifloat(kE5m2, value));
+    case DType::kHif8:
+      return select(value_is_nan, u8(0x80), encode_hif8(value));
+    case DType::kInt8:
+      return select(value_is_nan, u8(0), encode_int8(value));
+  }
+  return {};
+}
+
+Expr round_small(const Expr& value) { return (value + kRounder) - kRounder; }
+
+}  // namespace hq::gen

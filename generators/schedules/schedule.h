@@ -1,0 +1,111 @@
+// What an operator hands to the schedule for its access pattern.
+//
+// Every Func and buffer has the same four coordinates: column `i` of block `b` of row `y` of matrix
+// `z`. A Func that does not vary along `i` is used at i = 0, and one that has a single value for
+// each tile of 128 rows counts tiles in `y`.
+#pragma once
+
+#include <Halide.h>
+
+#include <memory>
+#include <vector>
+
+namespace hq::gen {
+
+using Halide::Expr;
+using Halide::Func;
+
+inline const Halide::Var i("i"), b("b"), y("y"), z("z");
+
+constexpr int kTileSide = 128;
+
+enum class Pattern {
+  kMap,   // Each element stands alone.
+  kRow,   // Elements depend on a statistic of their block of one row.
+  kTile,  // They depend on statistics of the rows, the columns or the whole of a 128x128 tile.
+};
+
+// The part of a block or tile that shares one value.
+enum class Scope { kRow, kColumn, kTile };
+
+struct Scoped {
+  Scope scope;
+  Func func;
+};
+
+// An output that is dense along `y`, and the Func that it copies.
+struct Transposed {
+  Func output;
+  Func source;
+};
+
+struct Stages {
+  std::vector<Halide::ImageParam> streamed;  // The large inputs.
+  std::vector<Scoped> shared;                // Computed once, and used by many elements.
+  std::vector<Func> elements;                // Outputs laid out as the input is.
+  std::vector<Transposed> transposed;
+  std::vector<Scoped> statistics;            // Small outputs, with any strides.
+};
+
+// What the kernel must cover. A schedule may round it up: all accesses are masked.
+struct Space {
+  Expr width;
+  Expr blocks;
+  Expr rows;
+  Expr batch;
+};
+
+// What a variant of a kernel may assume about its arguments.
+struct SizeClass {
+  int max_width;  // 0 for any
+  bool aligned;   // Pointers, strides and lengths suit the widest accesses.
+};
+
+class Schedule {
+ public:
+  virtual ~Schedule() = default;
+
+  // An input as the later stages should read it.
+  virtual Func stage(const Func& input) { return input; }
+
+  // The largest of some integers that are not negative. The order of a maximum does not matter, so
+  // each schedule groups it in its own way.
+  virtual Func maximum(const Func& /*values*/, Scope /*scope*/) {
+    throw std::logic_error("this access pattern has no maximum");
+  }
+
+  virtual void apply(const Stages& stages) = 0;
+};
+
+struct ScheduleRequest {
+  Pattern pattern;
+  Space space;
+  SizeClass size_class;
+  Halide::Target target;
+};
+
+std::unique_ptr<Schedule> x86_schedule(const ScheduleRequest& request);
+std::unique_ptr<Schedule> cuda_schedule(const ScheduleRequest& request);
+
+// ---- For the schedules ---------------------------------------------------------------------------
+
+inline Expr ceil_div(const Expr& value, const Expr& divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+inline Expr round_up(const Expr& value, const Expr& multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+// Halide cannot tell these through the joined loops of several outputs, and would allocate.
+inline Func with_extents(Func func, const Expr& width, const Expr& blocks, const Expr& rows) {
+  return func.bound_extent(i, width).bound_extent(b, blocks).bound_extent(y, rows).bound_extent(z, 1);
+}
+
+// Sets the region over which an output is computed.
+inline void cover(const Func& output, const Space& space) {
+  const std::vector<Expr> extents{space.width, space.blocks, space.rows, space.batch};
+  for (int dim = 0; dim < 4; dim++) output.output_buffer().dim(dim).set_bounds(0, extents[dim]);
+}
+
+}  // namespace hq::gen

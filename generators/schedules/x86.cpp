@@ -1,0 +1,197 @@
+// Schedules for x86. A kernel runs on one thread: the runtime shares out the work.
+#include "schedules/schedule.h"
+
+namespace hq::gen {
+namespace {
+
+using Halide::MemoryType;
+using Halide::RDom;
+using Halide::RVar;
+using Halide::Var;
+
+constexpr auto kWhole = Halide::TailStrategy::RoundUp;
+constexpr auto kNonFaulting = Halide::PrefetchBoundStrategy::NonFaulting;
+
+const Var lane("lane"), vector("vector"), group("group"), member("member"), tile("tile");
+
+class X86Schedule : public Schedule {
+ public:
+  explicit X86Schedule(const ScheduleRequest& request)
+      : space_(request.space),
+        // With AVX2 this fills a register with codes, and with AVX-512 one with 16-bit values.
+        lanes_(request.target.has_feature(Halide::Target::AVX2) ? 32 : 16),
+        float_lanes_(request.target.natural_vector_size<float>()) {
+    const int max_width = request.size_class.max_width;
+    space_.width = max_width > 0 ? max_width : round_up(space_.width, lanes_);
+  }
+
+ protected:
+  // Vectors first, and across the lanes only once.
+  Func row_maximum(const Func& values) const {
+    const RDom along(0, space_.width / lanes_);
+    Func by_lane("row_lanes");
+    by_lane(i, b, y, z) = Halide::cast(values.type(), 0);
+    by_lane(i, b, y, z) = max(by_lane(i, b, y, z), values(along * lanes_ + i, b, y, z));
+    Func result = across_lanes(by_lane);
+    by_lane.compute_at(result, b).vectorize(i).update().reorder(i, along).vectorize(i);
+    if (Halide::Internal::is_const(space_.width)) by_lane.update().unroll(along);
+    return result;
+  }
+
+  Func across_lanes(const Func& by_lane) const {
+    const RDom across(0, lanes_);
+    Func reduced("reduced");
+    reduced(i, b, y, z) = Halide::cast(by_lane.type(), 0);
+    reduced(i, b, y, z) = max(reduced(i, b, y, z), by_lane(across, b, y, z));
+    Func result("largest");
+    result(i, b, y, z) = reduced(i, b, y, z);
+    reduced.compute_at(result, i).update().atomic().vectorize(across);
+    return result;
+  }
+
+  Space space_;
+  int lanes_;
+  int float_lanes_;
+};
+
+class MapSchedule : public X86Schedule {
+ public:
+  using X86Schedule::X86Schedule;
+
+  void apply(const Stages& stages) override {
+    Func first = stages.elements[0];
+    cover(first, space_);
+    first.split(i, vector, lane, lanes_, kWhole).vectorize(lane);
+    for (Scoped shared : stages.shared) shared.func.compute_at(first, b);
+  }
+};
+
+// Short blocks go in groups, so that their scales fill a vector. While a group is encoded from the
+// cache, the next one is fetched: otherwise memory and arithmetic would take turns.
+class RowSchedule : public X86Schedule {
+ public:
+  explicit RowSchedule(const ScheduleRequest& request)
+      : X86Schedule(request), group_size_(request.size_class.max_width > 0 ? 8 : 1) {
+    space_.blocks = round_up(space_.blocks, group_size_);
+  }
+
+  Func maximum(const Func& values, Scope /*scope*/) override {
+    return statistics_.emplace_back(row_maximum(values));
+  }
+
+  void apply(const Stages& stages) override {
+    Func first = stages.elements[0];
+    cover(first, space_);
+    first.split(b, group, member, group_size_, kWhole).split(i, vector, lane, lanes_, kWhole);
+    first.vectorize(lane);
+    const Expr ahead = max(space_.width * group_size_, 2048) / lanes_;
+    for (const Halide::ImageParam& input : stages.streamed) {
+      first.prefetch(input, vector, vector, ahead, kNonFaulting);
+    }
+
+    for (Scoped output : stages.statistics) {
+      cover(output.func, {1, space_.blocks, space_.rows, space_.batch});
+      output.func.split(b, group, member, group_size_, kWhole).compute_with(first, group);
+    }
+    for (Func statistic : statistics_) with_extents(statistic, 1, group_size_, 1).compute_at(first, group);
+    for (Scoped shared : stages.shared) {
+      with_extents(shared.func, 1, group_size_, 1).compute_at(first, group);
+      if (group_size_ > 1) shared.func.vectorize(b);
+    }
+  }
+
+ private:
+  int group_size_;
+  std::vector<Func> statistics_;
+};
+
+// The rows of a tile are far apart, which defeats the hardware's prefetching. While one tile is
+// encoded from the cache, the next one is fetched.
+class TileSchedule : public X86Schedule {
+ public:
+  explicit TileSchedule(const ScheduleRequest& request) : X86Schedule(request) {
+    space_.width = min(space_.width, kTileSide);
+    space_.rows = round_up(space_.rows, kTileSide);
+  }
+
+  Func maximum(const Func& values, Scope scope) override {
+    if (scope == Scope::kRow) return per_tile(row_maximum(values), 1, kTileSide);
+    const RDom down(0, kTileSide);
+    Func by_column("by_column");
+    by_column(i, b, y, z) = Halide::cast(values.type(), 0);
+    by_column(i, b, y, z) = max(by_column(i, b, y, z), values(i, b, y * kTileSide + down, z));
+    Func columns("columns");
+    columns(i, b, y, z) = by_column(i, b, y, z);
+    per_tile(columns, space_.width, 1).split(i, vector, lane, lanes_, kWhole).vectorize(lane);
+    by_column.compute_at(columns, vector).vectorize(i).update().vectorize(i).unroll(down, 4);
+    return scope == Scope::kColumn ? columns : per_tile(row_maximum(columns), 1, 1);
+  }
+
+  void apply(const Stages& stages) override {
+    Func first = stages.elements[0];
+    by_tiles(first, space_.width, kTileSide).split(i, vector, lane, lanes_, kWhole).vectorize(lane);
+    for (const Halide::ImageParam& input : stages.streamed) {
+      first.prefetch(input, vector, vector, kTileSide / lanes_, kNonFaulting);
+    }
+    for (const Transposed& output : stages.transposed) transpose(output, first);
+    for (const Scoped& output : stages.statistics) {
+      by_tiles(output.func, output.scope == Scope::kColumn ? space_.width : 1,
+               output.scope == Scope::kRow ? kTileSide : 1)
+          .compute_with(first, b);
+    }
+
+    for (Scoped shared : stages.shared) {
+      const bool by_row = shared.scope == Scope::kRow;
+      const bool by_column = shared.scope == Scope::kColumn;
+      per_tile(shared.func, by_column ? space_.width : 1, by_row ? kTileSide : 1);
+      if (by_row || by_column) shared.func.vectorize(by_row ? y : i, float_lanes_, kWhole);
+    }
+    for (Func func : per_tile_) func.compute_at(first, b).store_in(MemoryType::Stack);
+  }
+
+ private:
+  Func per_tile(Func func, const Expr& width, int rows) {
+    if (!Halide::Internal::is_const(width)) func.bound_storage(i, kTileSide);
+    return per_tile_.emplace_back(with_extents(func, width, 1, rows));
+  }
+
+  Func by_tiles(Func output, const Expr& width, int rows) const {
+    cover(output, {width, space_.blocks, space_.rows / kTileSide * rows, space_.batch});
+    return output.split(y, tile, member, rows, kWhole).reorder(i, member, b, tile);
+  }
+
+  // Codes are computed along the rows, where the values are dense. They are then turned in squares,
+  // and written as whole cache lines.
+  void transpose(Transposed transposed, const Func& first) {
+    constexpr int kSquare = 16;
+    auto& [output, source] = transposed;
+    per_tile(source, space_.width, kTileSide).vectorize(i, lanes_, kWhole);
+    by_tiles(output, space_.width, kTileSide).compute_with(first, b);
+    output.split(i, group, i, kSquare, kWhole).split(member, vector, lane, lanes_, kWhole);
+    output.reorder(lane, vector, i, group).vectorize(lane);
+
+    Func square = source.in();
+    Func strip = square.in();
+    with_extents(strip, kSquare, 1, kTileSide).compute_at(output, group).reorder_storage(y, i, b);
+    strip.split(y, vector, lane, kSquare, kWhole).reorder(lane, i, vector).vectorize(lane).unroll(i);
+    square.compute_at(strip, vector).reorder_storage(y, i, b).vectorize(i).unroll(y);
+  }
+
+  std::vector<Func> per_tile_;
+};
+
+}  // namespace
+
+std::unique_ptr<Schedule> x86_schedule(const ScheduleRequest& request) {
+  switch (request.pattern) {
+    case Pattern::kMap:
+      return std::make_unique<MapSchedule>(request);
+    case Pattern::kRow:
+      return std::make_unique<RowSchedule>(request);
+    case Pattern::kTile:
+      return std::make_unique<TileSchedule>(request);
+  }
+  return nullptr;
+}
+
+}  // namespace hq::gen

@@ -1,0 +1,81 @@
+#include "cuda/launcher.h"
+
+#include <HalideRuntime.h>
+
+#include <array>
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+namespace hq::cuda {
+namespace {
+
+// The driver compiles the PTX, and keeps the result for every context and device.
+void* load(const Launcher& launcher, const char* entry_name) {
+  static auto& loaded = *new std::vector<std::atomic<void*>>(all_kernels().size());
+  std::atomic<void*>& slot = loaded[&launcher.kernel - all_kernels().data()];
+  if (void* kernel = slot.load()) return kernel;
+
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (slot.load() == nullptr) {
+    const Entry<void**, const void*, void*, void*, unsigned, void*, void*, unsigned> load_library(
+        "cuLibraryLoadData");
+    void* library = nullptr;
+    void* kernel = nullptr;
+    call(load_library, &library, launcher.ptx, nullptr, nullptr, 0U, nullptr, nullptr, 0U);
+    call(Entry<void**, void*, const char*>("cuLibraryGetKernel"), &kernel, library, entry_name);
+    slot = kernel;
+  }
+  return slot.load();
+}
+
+// More than 48 KiB of shared memory has to be asked for.
+void allow_shared_memory(void* kernel, int bytes, const Device& device) {
+  static const Entry<int*, int, void*, int> get("cuKernelGetAttribute");
+  static const Entry<int, int, void*, int> set("cuKernelSetAttribute");
+  constexpr int kMaxDynamicSharedBytes = 8;
+  if (bytes <= 48 * 1024) return;
+  int allowed = 0;
+  call(get, &allowed, kMaxDynamicSharedBytes, kernel, device.handle);
+  if (allowed < bytes) call(set, kMaxDynamicSharedBytes, bytes, kernel, device.handle);
+}
+
+}  // namespace
+}  // namespace hq::cuda
+
+// In place of halide_cuda_initialize_kernels() and halide_cuda_run().
+extern "C" {
+
+int halquant_cuda_initialize_kernels(hq::cuda::Launcher* launcher, void** /*state*/,
+                                     const char* ptx, int /*size*/) noexcept {
+  launcher->ptx = ptx;
+  return 0;
+}
+
+int halquant_cuda_run(hq::cuda::Launcher* launcher, void* /*state*/, const char* entry_name,
+                      int blocks_x, int blocks_y, int blocks_z, int threads_x, int threads_y,
+                      int threads_z, int shared_bytes, const size_t* sizes, void** arguments,
+                      const int8_t* is_buffer) noexcept {
+  using hq::cuda::Entry;
+  static const Entry<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                     void*, void**, void**>
+      launch("cuLaunchKernel");
+  try {
+    std::array<void*, 128> values{};
+    for (size_t n = 0; sizes[n] != 0; n++) {
+      values.at(n) =
+          is_buffer[n] != 0 ? &static_cast<halide_buffer_t*>(arguments[n])->device : arguments[n];
+    }
+    void* kernel = hq::cuda::load(*launcher, entry_name);
+    hq::cuda::allow_shared_memory(kernel, shared_bytes, launcher->device);
+    hq::cuda::call(launch, kernel, blocks_x, blocks_y, blocks_z, threads_x, threads_y, threads_z,
+                   shared_bytes, launcher->stream, values.data(), nullptr);
+    return 0;
+  } catch (...) {
+    launcher->failure = std::current_exception();
+    return -1;
+  }
+}
+
+}  // extern "C"

@@ -1,0 +1,48 @@
+#include "kernels.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "status.h"
+#include "tensor.h"
+
+#define HQ_KERNEL(target, family, input, output, max_width, aligned, name, function) \
+  extern "C" int function(void**);
+#include "kernels.inc"
+
+namespace hq {
+namespace {
+
+constexpr Kernel kKernels[] = {
+#define HQ_KERNEL(target, family, input, output, max_width, aligned, name, function) \
+  {{TargetId::target, Family::family, input, output}, max_width, aligned, name, function},
+#include "kernels.inc"
+};
+
+const KernelKey& key_of(const Kernel* kernel) { return kernel->key; }
+
+std::vector<const Kernel*> sorted_kernels() {
+  std::vector<const Kernel*> sorted;
+  for (const Kernel& kernel : kKernels) sorted.push_back(&kernel);
+  std::ranges::stable_sort(sorted, {}, key_of);
+  return sorted;
+}
+
+}  // namespace
+
+std::span<const Kernel> all_kernels() { return kKernels; }
+
+const Kernel& choose_kernel(const KernelKey& key, int64_t width, bool aligned) {
+  // Never destroyed: another thread may still be calling while the process exits.
+  static const auto& sorted = *new std::vector(sorted_kernels());
+  for (const Kernel* kernel : std::ranges::equal_range(sorted, key, {}, key_of)) {
+    if ((kernel->max_width == 0 || width <= kernel->max_width) &&
+        (aligned || !kernel->needs_alignment)) {
+      return *kernel;
+    }
+  }
+  fail(HQ_ERROR_UNSUPPORTED, "this target has no kernel from ", DTypeName{key.input}, " to ",
+       DTypeName{key.output}, " for blocks of ", width, " elements");
+}
+
+}  // namespace hq

@@ -1,0 +1,17 @@
+#include "arguments.h"
+#include "launch.h"
+
+hq_status hq_encode(const hq_context* context, const hq_tensor* x, const hq_tensor* codes) {
+  using namespace hq;
+  return guarded(__func__, [&] {
+    Arguments arguments(context);
+    arguments.input("x", x, kFloats, Layout::kRows);
+    check_shape("codes", arguments.output("codes", codes, kFormats, Layout::kRows), Shape(*x));
+
+    Grid grid = Grid::for_map(*x);
+    grid.add_dense(*x);
+    grid.add_dense(*codes);
+    grid.merge_map();
+    launch(arguments.finish(), {Family::encode, x->dtype, codes->dtype}, grid, {});
+  });
+}

@@ -1,0 +1,147 @@
+#include "tensor.h"
+
+#include <utility>
+
+#include "status.h"
+
+namespace hq {
+namespace {
+
+// In the order of the HQ_ constants, from 1.
+constexpr std::array<DTypeInfo, 8> kDTypes{{
+    {"f32", 4, 0, 0},
+    {"f16", 2, 0, 0},
+    {"bf16", 2, 0, 0},
+    {"e4m3", 1, 448, 448},
+    {"e5m2", 1, 57344, 57344},
+    {"hif8", 1, 32768, 15},  // Precise only near 1.
+    {"int8", 1, 127, 127},
+    {"int32", 4, 0, 0},
+}};
+
+// Beyond any memory, and far enough from 2^63 for rounding up and for sums over the dimensions.
+constexpr int64_t kMaxCount = int64_t{1} << 56;
+
+bool product_fits(int64_t left, int64_t right, int64_t& product) {
+  return !__builtin_mul_overflow(left, right, &product) && product <= kMaxCount &&
+         product >= -kMaxCount;
+}
+
+void check_rank(const char* name, int32_t rank) {
+  if (rank < 0 || rank > HQ_MAX_RANK) {
+    fail(HQ_ERROR_VALUE, name, " has rank ", rank, "; it must be from 0 to ", HQ_MAX_RANK);
+  }
+}
+
+void check_sizes(const char* name, const Shape& shape) {
+  int64_t count = 1;
+  for (int dim = 0; dim < shape.rank(); dim++) {
+    if (shape[dim] < 0) {
+      fail(HQ_ERROR_VALUE, name, " has shape ", shape, "; sizes must not be negative");
+    }
+    if (!product_fits(count, std::max<int64_t>(shape[dim], 1), count)) {
+      fail(HQ_ERROR_VALUE, name, " has shape ", shape, "; the product of its sizes overflows 2^56");
+    }
+  }
+}
+
+}  // namespace
+
+const DTypeInfo* find_dtype(hq_dtype dtype) {
+  return dtype >= 1 && std::cmp_less_equal(dtype, kDTypes.size()) ? &kDTypes[dtype - 1] : nullptr;
+}
+
+void check_device(const char* name, hq_device device) {
+  if (device.type != HQ_CPU && device.type != HQ_CUDA) {
+    fail(HQ_ERROR_VALUE, name, " has device type ", device.type, "; it must be HQ_CPU or HQ_CUDA");
+  }
+  if (device.index < 0 || (device.type == HQ_CPU && device.index != 0)) {
+    fail(HQ_ERROR_VALUE, name, " has device index ", device.index, "; it must be 0",
+         device.type == HQ_CPU ? " for the CPU" : " or more");
+  }
+}
+
+ByteRange check_description(const char* name, const hq_tensor& tensor) {
+  check_rank(name, tensor.rank);
+  if (find_dtype(tensor.dtype) == nullptr) {
+    fail(HQ_ERROR_DTYPE, name, " has dtype ", tensor.dtype, ", which is unknown");
+  }
+  check_device(name, tensor.device);
+  check_sizes(name, Shape(tensor));
+  if (is_empty(tensor)) return {};
+
+  ByteRange elements{0, 1};
+  for (int dim = 0; dim < tensor.rank; dim++) {
+    int64_t reach = 0;
+    if (!product_fits(tensor.sizes[dim] - 1, tensor.strides[dim], reach)) {
+      fail(HQ_ERROR_VALUE, name, " has stride ", tensor.strides[dim], " in dimension ", dim,
+           "; its offsets overflow 2^56");
+    }
+    (reach < 0 ? elements.begin : elements.end) += reach;
+  }
+  return {elements.begin * element_bytes(tensor), elements.end * element_bytes(tensor)};
+}
+
+hq_tensor contiguous(hq_dtype dtype, hq_device device, const Shape& shape) {
+  hq_tensor tensor{nullptr, dtype, shape.rank(), device, {}, {}};
+  int64_t stride = 1;
+  for (int dim = shape.rank() - 1; dim >= 0; dim--) {
+    tensor.sizes[dim] = shape[dim];
+    tensor.strides[dim] = stride;
+    stride *= std::max<int64_t>(shape[dim], 1);
+  }
+  return tensor;
+}
+
+hq_tensor transposed(hq_tensor tensor) {
+  std::swap(tensor.sizes[tensor.rank - 1], tensor.sizes[tensor.rank - 2]);
+  std::swap(tensor.strides[tensor.rank - 1], tensor.strides[tensor.rank - 2]);
+  return tensor;
+}
+
+std::ostream& operator<<(std::ostream& out, DTypeName name) {
+  const DTypeInfo* info = find_dtype(name.dtype);
+  return info != nullptr ? out << info->name : out << name.dtype;
+}
+
+std::ostream& operator<<(std::ostream& out, const Shape& shape) {
+  out << '[';
+  for (int dim = 0; dim < shape.rank(); dim++) out << (dim > 0 ? ", " : "") << shape[dim];
+  return out << ']';
+}
+
+}  // namespace hq
+
+std::ostream& operator<<(std::ostream& out, hq_device device) {
+  return device.type == HQ_CPU ? out << "cpu" : out << "cuda:" << device.index;
+}
+
+const char* hq_dtype_name(hq_dtype dtype) {
+  const hq::DTypeInfo* info = hq::find_dtype(dtype);
+  return info != nullptr ? info->name : nullptr;
+}
+
+int32_t hq_dtype_bits(hq_dtype dtype) {
+  const hq::DTypeInfo* info = hq::find_dtype(dtype);
+  return info != nullptr ? info->bytes * 8 : 0;
+}
+
+hq_status hq_tensor_init(hq_tensor* tensor, void* data, hq_dtype dtype, hq_device device,
+                         int32_t rank, const int64_t* sizes) {
+  return hq::guarded(__func__, [&] {
+    hq::check_rank("tensor", rank);
+    const hq::Shape shape(std::span(rank > 0 ? &hq::require("sizes", sizes) : sizes, rank));
+    hq::check_sizes("tensor", shape);
+    hq_tensor result = hq::contiguous(dtype, device, shape);
+    result.data = data;
+    hq::check_description("tensor", result);
+    hq::require("tensor", tensor) = result;
+  });
+}
+
+hq_status hq_tensor_bytes(const hq_tensor* tensor, size_t* bytes) {
+  return hq::guarded(__func__, [&] {
+    const hq::ByteRange range = hq::check_description("tensor", hq::require("tensor", tensor));
+    hq::require("bytes", bytes) = static_cast<size_t>(range.end);
+  });
+}

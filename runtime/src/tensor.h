@@ -1,0 +1,101 @@
+// Dtypes, and the description of one tensor.
+#pragma once
+
+#include <halquant/halquant.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <ostream>
+#include <span>
+
+namespace hq {
+
+struct DTypeInfo {
+  const char* name;
+  int bytes;
+  float largest;            // For code formats.
+  float default_scale_max;  // What a block's largest element is scaled to.
+};
+
+// NULL for an unknown dtype.
+const DTypeInfo* find_dtype(hq_dtype dtype);
+
+inline int element_bytes(const hq_tensor& tensor) { return find_dtype(tensor.dtype)->bytes; }
+
+constexpr std::array<hq_dtype, 3> kFloats{HQ_F32, HQ_F16, HQ_BF16};
+constexpr std::array<hq_dtype, 4> kFormats{HQ_E4M3, HQ_E5M2, HQ_HIF8, HQ_INT8};
+constexpr std::array<hq_dtype, 2> kBlockFormats{HQ_E4M3, HQ_E5M2};
+constexpr std::array<hq_dtype, 1> kF32Only{HQ_F32};
+
+constexpr int64_t ceil_div(int64_t value, int64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+constexpr int64_t round_up(int64_t value, int64_t multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+// Sizes, without an allocation.
+class Shape {
+ public:
+  Shape() = default;
+  Shape(std::initializer_list<int64_t> sizes) : Shape(std::span(sizes.begin(), sizes.size())) {}
+  explicit Shape(std::span<const int64_t> sizes) : rank_(static_cast<int>(sizes.size())) {
+    std::ranges::copy(sizes, sizes_.begin());
+  }
+  explicit Shape(const hq_tensor& tensor) : Shape(std::span(tensor.sizes, tensor.rank)) {}
+
+  int rank() const { return rank_; }
+  int64_t operator[](int dim) const { return sizes_[dim]; }
+  // from_end(0) is the last size.
+  int64_t& from_end(int dim) { return sizes_[rank_ - 1 - dim]; }
+  Shape without_last() const { return Shape(std::span(sizes_.data(), rank_ - 1)); }
+  bool operator==(const Shape&) const = default;
+
+ private:
+  std::array<int64_t, HQ_MAX_RANK> sizes_{};
+  int rank_ = 0;
+};
+
+// Dimensions that a tensor lacks count as having size 1.
+inline int64_t size_from_end(const hq_tensor& tensor, int dim) {
+  return dim < tensor.rank ? tensor.sizes[tensor.rank - 1 - dim] : 1;
+}
+
+inline int64_t stride_from_end(const hq_tensor& tensor, int dim) {
+  return dim < tensor.rank ? tensor.strides[tensor.rank - 1 - dim] : 0;
+}
+
+inline bool is_empty(const hq_tensor& tensor) {
+  return std::any_of(tensor.sizes, tensor.sizes + tensor.rank, [](int64_t n) { return n == 0; });
+}
+
+// The offsets from `data` of a tensor's first byte and of the one after its last.
+struct ByteRange {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+// Checks all of a description but `data`: after this, no arithmetic on its sizes overflows.
+ByteRange check_description(const char* name, const hq_tensor& tensor);
+
+void check_device(const char* name, hq_device device);
+
+// A row-major description with no data.
+hq_tensor contiguous(hq_dtype dtype, hq_device device, const Shape& shape);
+
+// The same memory with the last two dimensions exchanged.
+hq_tensor transposed(hq_tensor tensor);
+
+// For messages.
+struct DTypeName {
+  hq_dtype dtype;
+};
+std::ostream& operator<<(std::ostream& out, DTypeName name);
+std::ostream& operator<<(std::ostream& out, const Shape& shape);
+
+}  // namespace hq
+
+std::ostream& operator<<(std::ostream& out, hq_device device);
