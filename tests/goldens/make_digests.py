@@ -1,0 +1,95 @@
+"""Writes digests.txt, which `halquant check` compares its results with.
+
+Run it in an environment made from requirements.txt after a change to harness/operators.cpp or
+harness/patterns.cpp. The tensors and operators here mirror those two files.
+"""
+
+import zlib
+from functools import partial
+from pathlib import Path
+
+import formulas
+import numpy as np
+import torch
+
+PERIOD = 262139
+DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+CASES = [("bf16", (8192, 7168))] + [(dtype, (259, 1001)) for dtype in DTYPES]
+BLOCKS = {"1x128": (1, 128), "128x128": (128, 128), "row": "row"}
+
+
+def splitmix64(count):
+    bits = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> 31)
+
+
+BITS = splitmix64(PERIOD)
+DRAWS = [((BITS >> (13 * which)) & 0x1FFF).astype(np.int32) for which in range(4)]
+
+
+def repeat(period, shape):
+    return torch.from_numpy(np.resize(period, shape))
+
+
+def values(dtype, shape):
+    bell = DRAWS[0] + DRAWS[1] - DRAWS[2] - DRAWS[3]
+    period = bell * np.where(BITS >> 52 == 0, 2.0**-8, 2.0**-12)
+    return repeat(period.astype(np.float32), shape).to(dtype)
+
+
+def codes(shape):
+    magnitude = np.max([draw % 127 for draw in DRAWS[:3]], axis=0)
+    period = magnitude | ((DRAWS[3] & 1) << 7)
+    return repeat(period.astype(np.uint8), shape).view(torch.float8_e4m3fn)
+
+
+def scales(shape):
+    return repeat(((0x800000 + (BITS >> 41)) * 2.0**-31).astype(np.float32), shape)
+
+
+def dequantize(y, block):
+    """Takes only the dtype and shape of y."""
+    if block == "row":
+        grid = y.shape[:1]
+    else:
+        grid = [-(-size // side) for size, side in zip(y.shape, block, strict=True)]
+    return [formulas.dequantize(codes(y.shape), scales(grid), block, y.dtype)]
+
+
+def operators():
+    for name, block in BLOCKS.items():
+        for rule in ("divide", "multiply"):
+            yield f"quantize_{name}_{rule}", partial(formulas.quantize, block=block, rule=rule)
+        yield f"dequantize_{name}", partial(dequantize, block=block)
+    for format in ("int8", "hif8"):
+        yield f"quantize_row_{format}", partial(formulas.quantize, format=format)
+    yield "fp8_quant", formulas.fp8_quant
+    yield "blockwise_1x128", formulas.fp8_quant_blockwise
+    for method in ("1x128", "128x128"):
+        yield (
+            f"blockwise_{method}_transposed",
+            partial(formulas.fp8_quant_blockwise, input_transpose=True, quant_method=method),
+        )
+    yield "encode", lambda x: [formulas.encode(x, "e4m3")]
+
+
+def digest(tensor):
+    return f"{zlib.crc32(tensor.contiguous().flatten().view(torch.uint8).numpy()):08x}"
+
+
+def main():
+    lines = [
+        "halquant-digests 1",
+        f"# Written by make_digests.py with PyTorch {torch.__version__}: each output's CRC-32.",
+    ]
+    for dtype, (rows, columns) in CASES:
+        x = values(DTYPES[dtype], (rows, columns))
+        for name, operator in operators():
+            lines.append(" ".join([f"{name}/{dtype}/{rows}x{columns}", *map(digest, operator(x))]))
+    Path(__file__).with_name("digests.txt").write_text("\n".join(lines) + "\n")
+
+
+if __name__ == "__main__":
+    main()
