@@ -48,6 +48,8 @@ void measure(benchmark::State& state, harness::Runner& runner, const harness::Wo
   }
 }
 
+// NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): Google Benchmark owns what it registers.
+
 // A workload that fails sets `failed`, and the others still run.
 void add_benchmark(harness::Runner& runner, const harness::Workload& workload, bool& failed) {
   const std::string name = runner.target() + "/" + workload.name();
@@ -88,3 +90,5 @@ int main(int argc, char** argv) try {
   std::fprintf(stderr, "halquant_bench: %s\n", error.what());
   return EXIT_FAILURE;
 }
+
+// NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)

@@ -29,7 +29,7 @@ double median(std::vector<double> samples) {
 std::pair<double, double> time_in_turns(Device& device, const Device::Step& first,
                                         const Device::Step& second, double seconds) {
   using Clock = std::chrono::steady_clock;
-  constexpr size_t kFewestRounds = 5;
+  constexpr size_t kFewestRounds = 3;
   const Device::Step steps[] = {first, second};
   device.time(steps);  // loads the kernel and touches every page
 
