@@ -1,0 +1,21 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+
+set(digests_file "${PROJECT_SOURCE_DIR}/tests/goldens/digests.txt")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${digests_file}")
+file(READ "${digests_file}" digests)
+configure_file(built_in_goldens.cpp.in built_in_goldens.cpp @ONLY)
+
+# Everything but the command line, so that the tests can link it.
+add_library(halquant_cli_core STATIC
+  band_quantizer.cpp check.cpp converter.cpp files.cpp goldens.cpp info.cpp interrupt.cpp plan.cpp
+  quantize.cpp safetensors.cpp text.cpp values.cpp
+  "${CMAKE_CURRENT_BINARY_DIR}/built_in_goldens.cpp")
+target_link_libraries(halquant_cli_core
+  PUBLIC halquant_workloads
+  PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
+
+add_executable(halquant_cli main.cpp)
+set_target_properties(halquant_cli PROPERTIES OUTPUT_NAME halquant)
+target_link_libraries(halquant_cli PRIVATE halquant_cli_core CLI11::CLI11)

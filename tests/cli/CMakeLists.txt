@@ -1,0 +1,14 @@
+if(NOT TARGET halquant_cli)
+  return()
+endif()
+
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_executable(halquant_cli_tests
+  check_test.cpp fixture.cpp plan_test.cpp quantize_test.cpp refusal_test.cpp safetensors_test.cpp)
+target_link_libraries(halquant_cli_tests PRIVATE halquant_cli_core GTest::gmock GTest::gtest_main)
+target_compile_definitions(halquant_cli_tests
+  PRIVATE HALQUANT_PROGRAM="$<TARGET_FILE:halquant_cli>")
+add_dependencies(halquant_cli_tests halquant_cli)
+gtest_discover_tests(halquant_cli_tests TEST_PREFIX cli. DISCOVERY_MODE PRE_TEST)
