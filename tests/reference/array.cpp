@@ -29,7 +29,7 @@ Array Array::of_bits(hq_dtype dtype, const std::vector<uint32_t>& bits) {
 
 Array Array::of_values(hq_dtype dtype, const std::vector<float>& values) {
   Array result(dtype, {std::ssize(values)});
-  for (int64_t i = 0; i < std::ssize(values); i++) result.set_value(i, values[i]);
+  result.write(0, values);
   return result;
 }
 
@@ -46,6 +46,14 @@ float Array::value(int64_t index) const { return Codec::of(dtype_).decode(bits(i
 
 void Array::set_value(int64_t index, float value) {
   set_bits(index, Codec::of(dtype_).encode(value));
+}
+
+void Array::read(int64_t first, std::span<float> values) const {
+  Codec::of(dtype_).decode(data() + first * width_, values);
+}
+
+void Array::write(int64_t first, std::span<const float> values) {
+  Codec::of(dtype_).encode(values, data() + first * width_);
 }
 
 Array Array::reshaped(Shape shape) const {

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <span>
 #include <vector>
 
 namespace reference {
@@ -63,6 +64,10 @@ class Array {
 
   float value(int64_t index) const;
   void set_value(int64_t index, float value);
+
+  // A run of neighbouring elements.
+  void read(int64_t first, std::span<float> values) const;
+  void write(int64_t first, std::span<const float> values);
 
   Array reshaped(Shape shape) const;
 

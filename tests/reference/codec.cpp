@@ -1,5 +1,8 @@
 #include "tests/reference/codec.h"
 
+#include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <limits>
 #include <map>
 #include <stdexcept>
@@ -97,7 +100,7 @@ Codec::Codec(hq_dtype dtype) : dtype_(dtype) {
 }
 
 void Codec::list_intervals() {
-  std::map<double, uint32_t> code_of;
+  std::map<double, uint16_t> code_of;
   for (uint32_t code = 0; code < sign_bit_; code++) {
     if (std::isfinite(values_[code])) code_of[values_[code]] = code;
   }
@@ -110,8 +113,8 @@ void Codec::list_intervals() {
     const auto high = std::next(low) == code_of.end() ? low : std::next(low);
     const bool tie_goes_up = dtype_ == HQ_HIF8 || low->second % 2 == 1;
     starts.push_back(low->first);
-    intervals_.push_back({(low->first + high->first) / 2, low->second,
-                          tie_goes_up ? high->second : low->second, high->second});
+    intervals_.push_back({static_cast<float>((low->first + high->first) / 2),
+                          {low->second, tie_goes_up ? high->second : low->second, high->second}});
   }
 
   uint16_t interval = 0;
@@ -122,12 +125,46 @@ void Codec::list_intervals() {
   }
 }
 
+inline uint32_t Codec::nearest_code(float value) const {
+  if (std::isnan(value)) return nan_code_;
+  if (dtype_ == HQ_INT8) {
+    return static_cast<uint8_t>(static_cast<int>(std::rint(std::clamp(value, -128.0F, 127.0F))));
+  }
+  const float magnitude = std::fabs(value);
+  const Interval& in = intervals_[interval_of_[std::bit_cast<uint32_t>(magnitude) >> kIgnoredBits]];
+  const uint32_t code = in.codes[int{magnitude >= in.middle} + int{magnitude > in.middle}];
+  if (dtype_ == HQ_HIF8 && code == 0) return 0;
+  return code | (sign_bit_ * uint32_t{std::signbit(value)});
+}
+
+uint32_t Codec::encode(float value) const {
+  return dtype_ == HQ_F32 ? std::bit_cast<uint32_t>(value) : nearest_code(value);
+}
+
+void Codec::encode(std::span<const float> values, std::byte* codes) const {
+  const auto encode_as = [&]<typename Code>(Code) {
+    for (size_t i = 0; i < values.size(); i++) {
+      const auto code = static_cast<Code>(nearest_code(values[i]));
+      std::memcpy(codes + i * sizeof(Code), &code, sizeof(Code));
+    }
+  };
+  if (element_bytes(dtype_) == 1) encode_as(uint8_t{});
+  if (element_bytes(dtype_) == 2) encode_as(uint16_t{});
+  if (dtype_ == HQ_F32) std::ranges::copy(std::as_bytes(values), codes);
+}
+
+void Codec::decode(const std::byte* codes, std::span<float> values) const {
+  const int64_t width = element_bytes(dtype_);
+  for (float& value : values) {
+    value = decode(load_bits(codes, width));
+    codes += width;
+  }
+}
+
 std::vector<float> Codec::ties() const {
   std::vector<float> result;
-  for (const Interval& interval : intervals_) {
-    if (interval.low_code != interval.high_code) {
-      result.push_back(static_cast<float>(interval.middle));
-    }
+  for (const Interval& interval : std::span(intervals_).first(intervals_.size() - 1)) {
+    result.push_back(interval.middle);
   }
   return result;
 }

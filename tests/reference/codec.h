@@ -4,10 +4,10 @@
 
 #include <halquant/halquant.h>
 
-#include <algorithm>
 #include <bit>
-#include <cmath>
+#include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace reference {
@@ -22,16 +22,11 @@ class Codec {
   }
 
   // The code formats saturate; f16 and bf16 overflow to infinity.
-  uint32_t encode(float value) const {
-    if (dtype_ == HQ_F32) return std::bit_cast<uint32_t>(value);
-    if (std::isnan(value)) return nan_code_;
-    if (dtype_ == HQ_INT8) {
-      return static_cast<uint8_t>(static_cast<int>(std::clamp(std::rint(value), -128.0F, 127.0F)));
-    }
-    const uint32_t code = nearest_code(std::fabs(value));
-    if (dtype_ == HQ_HIF8 && code == 0) return 0;
-    return code | (sign_bit_ * static_cast<uint32_t>(std::signbit(value)));
-  }
+  uint32_t encode(float value) const;
+
+  // The same for a run of neighbouring elements, which is several times quicker.
+  void decode(const std::byte* codes, std::span<float> values) const;
+  void encode(std::span<const float> values, std::byte* codes) const;
 
   // The largest finite value.
   float largest() const { return largest_; }
@@ -42,10 +37,8 @@ class Codec {
  private:
   // From one value of the format up to the next.
   struct Interval {
-    double middle;
-    uint32_t low_code;
-    uint32_t tie_code;
-    uint32_t high_code;
+    float middle;
+    uint16_t codes[3];  // below the middle, at it, and above it
   };
 
   // No format has more than 10 of float's 23 fraction bits, so the rest cannot change the interval.
@@ -54,13 +47,7 @@ class Codec {
   explicit Codec(hq_dtype dtype);
   void list_intervals();
 
-  uint32_t nearest_code(float magnitude) const {
-    const Interval& in =
-        intervals_[interval_of_[std::bit_cast<uint32_t>(magnitude) >> kIgnoredBits]];
-    if (magnitude == in.middle) return in.tie_code;
-    const uint32_t codes[] = {in.low_code, in.high_code};
-    return codes[magnitude > in.middle ? 1 : 0];
-  }
+  uint32_t nearest_code(float value) const;
 
   hq_dtype dtype_;
   uint32_t sign_bit_ = 0;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <span>
+#include <vector>
 
 #include "tests/reference/codec.h"
 #include "tests/reference/parallel.h"
@@ -31,39 +33,15 @@ Scaling scaling_for(float amax, const hq_quantize_options& options) {
   return {m, 1 / m};
 }
 
-// A rectangle of a row-major array.
-struct Region {
-  int64_t first;
-  int64_t rows;
-  int64_t columns;
-  int64_t row_stride;
-
-  template <typename Visit>
-  void for_each(Visit visit) const {
-    for (int64_t row = 0; row < rows; row++) {
-      for (int64_t column = 0; column < columns; column++) visit(first + row * row_stride + column);
-    }
-  }
-};
-
-// Returns the block's stored scale.
-float quantize_block(const Array& x, Region block, const hq_quantize_options& options,
-                     Array& codes) {
-  const Codec& input = Codec::of(x.dtype());
-  const Codec& output = Codec::of(options.format);
+// Scales a block's values in place, ready for encoding, and returns the scale to store.
+float scale_block(std::span<float> values, const hq_quantize_options& options) {
   float amax = 0;
-  bool has_nan = false;
-  block.for_each([&](int64_t i) {
-    const float value = input.decode(x.bits(i));
-    has_nan = has_nan || std::isnan(value);
-    amax = std::max(amax, std::fabs(value));
-  });
-  const Scaling scaling = scaling_for(has_nan ? kNanScale : amax, options);
+  for (const float value : values) {
+    if (std::isnan(value) || std::fabs(value) > amax) amax = std::fabs(value);
+  }
+  const Scaling scaling = scaling_for(amax, options);
   const bool divide = options.rule == HQ_RULE_DIVIDE;
-  block.for_each([&](int64_t i) {
-    const float value = input.decode(x.bits(i));
-    codes.set_bits(i, output.encode(divide ? value / scaling.factor : value * scaling.factor));
-  });
+  for (float& value : values) value = divide ? value / scaling.factor : value * scaling.factor;
   return scaling.stored;
 }
 
@@ -121,12 +99,9 @@ Shape plain_scale_shape(const Shape& shape, hq_block block) {
 }
 
 Array encode(const Array& x, hq_dtype format) {
-  const Codec& input = Codec::of(x.dtype());
-  const Codec& output = Codec::of(format);
-  Array codes(format, x.shape());
-  const int64_t count = x.count();
-  for (int64_t i = 0; i < count; i++) codes.set_bits(i, output.encode(input.decode(x.bits(i))));
-  return codes;
+  std::vector<float> values(x.count());
+  x.read(0, values);
+  return Array::of_values(format, values).reshaped(x.shape());
 }
 
 Quantized quantize(const Array& x, const hq_quantize_options& options) {
@@ -143,30 +118,34 @@ Quantized quantize(const Array& x, const hq_quantize_options& options) {
   parallel_for(x.batches() * blocks_down, height * columns, [&](int64_t band) {
     const int64_t batch = band / blocks_down;
     const int64_t row = band % blocks_down * height;
+    const int64_t block_rows = std::min(height, rows - row);
+    thread_local std::vector<float> values;
     for (int64_t across = 0; across < blocks_across; across++) {
-      const int64_t column = across * width;
-      const Region block{(batch * rows + row) * columns + column, std::min(height, rows - row),
-                         std::min(width, columns - column), columns};
-      out.scales.set_value(band * blocks_across + across,
-                           quantize_block(x, block, options, out.codes));
+      const int64_t first = (batch * rows + row) * columns + across * width;
+      const int64_t length = std::min(width, columns - across * width);
+      values.resize(block_rows * length);
+      const auto line = [&](int64_t i) { return std::span(values).subspan(i * length, length); };
+      for (int64_t i = 0; i < block_rows; i++) x.read(first + i * columns, line(i));
+      out.scales.set_value(band * blocks_across + across, scale_block(values, options));
+      for (int64_t i = 0; i < block_rows; i++) out.codes.write(first + i * columns, line(i));
     }
   });
   return out;
 }
 
 Array dequantize(const Quantized& in, hq_block block, hq_dtype dtype) {
-  const Codec& input = Codec::of(in.codes.dtype());
-  const Codec& output = Codec::of(dtype);
   const int64_t rows = in.codes.rows();
   const int64_t columns = in.codes.columns();
   const int64_t width = block.columns == HQ_WHOLE_ROW ? columns : block.columns;
   Array y(dtype, in.codes.shape());
   parallel_for(in.codes.batches() * rows, columns, [&](int64_t line) {
+    thread_local std::vector<float> values;
     for (int64_t column = 0; column < columns; column += width) {
       const float scale = scale_of(in, block, line / rows, line % rows, column);
-      const Region run{line * columns + column, 1, std::min(width, columns - column), columns};
-      run.for_each(
-          [&](int64_t i) { y.set_bits(i, output.encode(input.decode(in.codes.bits(i)) * scale)); });
+      values.resize(std::min(width, columns - column));
+      in.codes.read(line * columns + column, values);
+      for (float& value : values) value *= scale;
+      y.write(line * columns + column, values);
     }
   });
   return y;

@@ -1,4 +1,4 @@
-// Dynamic quantization, one element at a time, as docs/operators.md writes it.
+// Dynamic quantization, one block at a time, as docs/operators.md writes it.
 #pragma once
 
 #include <halquant/halquant.h>
