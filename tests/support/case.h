@@ -1,0 +1,71 @@
+// One call of an operator with its right answer, described apart from any target or memory.
+#pragma once
+
+#include <halquant/halquant.h>
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tests/reference/array.h"
+
+namespace support {
+
+using reference::Array;
+using reference::Shape;
+
+enum class Role {
+  kInput,
+  kOutput,        // compared byte for byte
+  kOutputAnyNan,  // likewise, but one NaN is as good as another
+};
+
+Shape contiguous_strides(const Shape& shape);
+
+// Row-major, with unused elements after each row.
+Shape strides_with_gap(const Shape& shape, int64_t gap);
+
+// Contiguous, but with the last two dimensions swapped in memory.
+Shape column_major_strides(const Shape& shape);
+
+struct Operand {
+  std::string name;  // as in the C header
+  Role role;
+  Array values;  // an input's elements, or those expected of an output
+  Shape strides = contiguous_strides(values.shape());
+  int64_t slack = 0;  // elements between the tensor and its guard page, to misalign it
+};
+
+inline bool is_output(const Operand& operand) { return operand.role != Role::kInput; }
+
+// Scales may have any strides; the other operands have stride 1 in the last dimension.
+inline bool is_scales(const Operand& operand) { return operand.name.starts_with("scales"); }
+
+struct Tensors : std::map<std::string, hq_tensor> {
+  // NULL if the case has no such operand.
+  const hq_tensor* operator()(const std::string& name) const {
+    return contains(name) ? &at(name) : nullptr;
+  }
+};
+
+using Call = std::function<hq_status(const hq_context*, const Tensors&)>;
+
+struct Case {
+  std::string label;  // the operator and its options
+  Call call;
+  std::vector<Operand> operands;
+
+  Operand& operand(const std::string& name);
+  Case with_values(const std::string& name, const Array& values) const;  // contiguous
+  Case with_strides(const std::string& name, Shape strides) const;
+  Case with_slack(const std::string& name, int64_t slack) const;
+
+  // Leaves a gap after each row of all operands but the scales.
+  Case with_row_gap(int64_t gap) const;
+};
+
+std::string to_string(const Shape& shape);
+std::string to_string(const Case& test_case);
+
+}  // namespace support

@@ -1,0 +1,189 @@
+#include "tests/support/dynamic_cases.h"
+
+#include <sstream>
+
+#include "tests/support/patterns.h"
+
+namespace support {
+namespace {
+
+using reference::Quantized;
+
+std::ostream& operator<<(std::ostream& out, hq_block block) {
+  if (block.columns == HQ_WHOLE_ROW) return out << "row";
+  return out << block.rows << "x" << block.columns;
+}
+
+template <typename... Parts>
+std::string join(const Parts&... parts) {
+  std::ostringstream text;
+  text.precision(9);
+  (text << ... << parts);
+  return text.str();
+}
+
+Case quantizing_case(const std::string& label, const Call& call, const Array& x,
+                     const Quantized& answer) {
+  return {label,
+          call,
+          {{"x", Role::kInput, x},
+           {"codes", Role::kOutput, answer.codes},
+           {"scales", Role::kOutput, answer.scales}}};
+}
+
+}  // namespace
+
+hq_quantize_options quantize_options(hq_block block, hq_rule rule, hq_dtype format) {
+  hq_quantize_options options = HQ_QUANTIZE_OPTIONS_INIT;
+  options.block = block;
+  options.rule = rule;
+  options.format = format;
+  return options;
+}
+
+hq_dequantize_options dequantize_options(hq_block block) {
+  return {sizeof(hq_dequantize_options), block};
+}
+
+std::vector<hq_dtype> formats_for(hq_block block) {
+  if (block.columns == HQ_WHOLE_ROW) return {std::begin(kFormats), std::end(kFormats)};
+  return {HQ_E4M3, HQ_E5M2};
+}
+
+std::vector<hq_quantize_options> every_format_and_rule(hq_block block) {
+  std::vector<hq_quantize_options> all;
+  for (const hq_dtype format : formats_for(block)) {
+    for (const hq_rule rule : kRules) all.push_back(quantize_options(block, rule, format));
+  }
+  return all;
+}
+
+std::vector<BlockwiseOptions> every_flag_setting(const BlockwiseOptions& base) {
+  std::vector<BlockwiseOptions> all;
+  for (int32_t flags = 0; flags < 32; flags++) {
+    BlockwiseOptions options = base;
+    options.output_scale_transpose = flags & 1;
+    options.using_pow2_scale = (flags >> 1) & 1;
+    options.using_ue8m0_scale = (flags >> 2) & 1;
+    options.return_transpose_only = (flags >> 3) & 1;
+    options.input_transpose = (flags >> 4) & 1;
+    if (options.return_transpose_only <= options.input_transpose) all.push_back(options);
+  }
+  return all;
+}
+
+Call quantize_call(const hq_quantize_options& options) {
+  return [options](const hq_context* context, const Tensors& tensor) {
+    return hq_quantize(context, tensor("x"), &options, tensor("codes"), tensor("scales"));
+  };
+}
+
+Call dequantize_call(const hq_dequantize_options& options) {
+  return [options](const hq_context* context, const Tensors& tensor) {
+    return hq_dequantize(context, tensor("codes"), tensor("scales"), &options, tensor("y"));
+  };
+}
+
+Call blockwise_call(const BlockwiseOptions& options) {
+  return [options](const hq_context* context, const Tensors& tensor) {
+    return hq_fp8_quant_blockwise(context, tensor("x"), &options, tensor("codes"), tensor("scales"),
+                                  tensor("codes_t"), tensor("scales_t"));
+  };
+}
+
+Case encode_case(const Array& x, hq_dtype format) {
+  const auto call = [](const hq_context* context, const Tensors& tensor) {
+    return hq_encode(context, tensor("x"), tensor("codes"));
+  };
+  return {"encode",
+          call,
+          {{"x", Role::kInput, x}, {"codes", Role::kOutput, reference::encode(x, format)}}};
+}
+
+Case quantize_case(const Array& x, const hq_quantize_options& options) {
+  constexpr const char* kRuleNames[] = {"divide", "multiply", "pow2"};
+  return quantizing_case(join("quantize block=", options.block, " rule=", kRuleNames[options.rule],
+                              " amax_floor=", options.amax_floor, " scale_max=", options.scale_max),
+                         quantize_call(options), x, reference::quantize(x, options));
+}
+
+Case dequantize_case(const Quantized& in, hq_block block, hq_dtype dtype) {
+  const Call call = dequantize_call(dequantize_options(block));
+  return {join("dequantize block=", block),
+          call,
+          {{"codes", Role::kInput, in.codes},
+           {"scales", Role::kInput, in.scales},
+           {"y", Role::kOutputAnyNan, reference::dequantize(in, block, dtype)}}};
+}
+
+Case fp8_quant_case(const Array& x) {
+  const auto call = [](const hq_context* context, const Tensors& tensor) {
+    return hq_fp8_quant(context, tensor("x"), tensor("scales"), tensor("codes"));
+  };
+  return quantizing_case("fp8_quant", call, x, reference::fp8_quant(x));
+}
+
+Quantized quantized_in(Case test_case) {
+  return {test_case.operand("codes").values, test_case.operand("scales").values};
+}
+
+BlockwiseAnswer::BlockwiseAnswer(const Array& input, const BlockwiseOptions& options)
+    : x(input), direct(reference::blockwise_quantize(input, options)) {
+  if (options.input_transpose != 0) {
+    transposed = reference::blockwise_quantize(input.transposed(), options);
+  }
+}
+
+Case BlockwiseAnswer::as_case(const BlockwiseOptions& options) const {
+  const std::string label =
+      join("fp8_quant_blockwise quant_method=", options.quant_method, " epsilon=", options.epsilon,
+           " input_transpose=", options.input_transpose,
+           " output_scale_transpose=", options.output_scale_transpose,
+           " return_transpose_only=", options.return_transpose_only,
+           " using_pow2_scale=", options.using_pow2_scale,
+           " using_ue8m0_scale=", options.using_ue8m0_scale);
+  std::vector<Operand> operands{{"x", Role::kInput, x}};
+  const auto add = [&](const char* codes, const char* scales, const Quantized& pair) {
+    operands.push_back({codes, Role::kOutput, pair.codes});
+    operands.push_back({scales, Role::kOutput, reference::blockwise_scales(pair, options)});
+  };
+  if (options.return_transpose_only == 0) add("codes", "scales", direct);
+  if (options.input_transpose != 0) add("codes_t", "scales_t", transposed);
+  const Call call = blockwise_call(options);
+  return {label, call, operands};
+}
+
+Case blockwise_case(const Array& x, const BlockwiseOptions& options) {
+  return BlockwiseAnswer(x, options).as_case(options);
+}
+
+Quantized random_quantized(hq_dtype format, const Shape& shape, hq_block block) {
+  constexpr hq_block kEachElement{1, 1};
+  return {random_bits(format, shape),
+          mixed_blocks(HQ_F32, reference::plain_scale_shape(shape, block), kEachElement)};
+}
+
+Quantized random_packed(hq_dtype format, const Shape& shape) {
+  constexpr hq_block kOneWord{1, 512};
+  return {random_bits(format, shape),
+          random_bits(HQ_INT32, reference::plain_scale_shape(shape, kOneWord), 1)};
+}
+
+std::vector<Case> every_operator(hq_dtype dtype, const Shape& shape, uint64_t seed) {
+  const Array x = normal(dtype, shape, seed);
+  std::vector<Case> cases{encode_case(x, HQ_E4M3), fp8_quant_case(x)};
+  for (const hq_block block : kBlocks) {
+    cases.push_back(quantize_case(x, quantize_options(block, HQ_RULE_MULTIPLY)));
+    cases.push_back(dequantize_case(quantized_in(cases.back()), block, dtype));
+    if (block.columns == HQ_WHOLE_ROW || shape.size() != 2) continue;
+    halquant::BlockwiseOptions options;
+    options.quant_method = block;
+    options.input_transpose = 1;
+    cases.push_back(blockwise_case(x, options));
+    options.using_ue8m0_scale = 1;
+    cases.push_back(blockwise_case(x, options));
+  }
+  return cases;
+}
+
+}  // namespace support

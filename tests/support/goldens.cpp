@@ -1,0 +1,117 @@
+#include "tests/support/goldens.h"
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+
+#include "tests/support/dynamic_cases.h"
+
+namespace support {
+namespace {
+
+using nlohmann::json;
+using std::filesystem::path;
+
+constexpr int kVersion = 1;
+
+path goldens_folder() {
+  if (const char* given = std::getenv("HALQUANT_GOLDENS")) return given;
+  path relative = "tests/goldens";
+  if (exists(relative)) return relative;
+  return canonical(path("/proc/self/exe")).parent_path() / "../.." / relative;
+}
+
+std::ifstream open(const char* name) {
+  const path file = goldens_folder() / name;
+  std::ifstream in(file, std::ios::binary);
+  if (!in) throw std::runtime_error("cannot read " + file.string() + ": set HALQUANT_GOLDENS");
+  in.exceptions(std::ios::failbit);
+  return in;
+}
+
+hq_dtype dtype_named(const std::string& name) {
+  static const std::map<std::string, hq_dtype> dtypes{
+      {"f32", HQ_F32},   {"f16", HQ_F16},   {"bf16", HQ_BF16}, {"e4m3", HQ_E4M3},
+      {"e5m2", HQ_E5M2}, {"hif8", HQ_HIF8}, {"int8", HQ_INT8}, {"int32", HQ_INT32}};
+  return dtypes.at(name);
+}
+
+Array read_tensor(const json& entry, std::ifstream& data) {
+  Array array(dtype_named(entry.at(0)), entry.at(1).get<Shape>());
+  data.seekg(entry.at(2).get<int64_t>());
+  data.read(reinterpret_cast<char*>(array.data()),
+            array.count() * reference::element_bytes(array.dtype()));
+  return array;
+}
+
+hq_block block_in(const json& options) {
+  const json block = options.value("block", json("row"));
+  return block == "row" ? kWholeRow : hq_block{block.at(0), block.at(1)};
+}
+
+// A missing option keeps the header's default, so the goldens pin the defaults too.
+hq_quantize_options quantize_options_in(const json& given) {
+  static const std::map<std::string, hq_rule> rules{
+      {"divide", HQ_RULE_DIVIDE}, {"multiply", HQ_RULE_MULTIPLY}, {"pow2", HQ_RULE_POW2}};
+  hq_quantize_options options = HQ_QUANTIZE_OPTIONS_INIT;
+  if (given.contains("format")) options.format = dtype_named(given["format"]);
+  if (given.contains("block")) options.block = block_in(given);
+  if (given.contains("rule")) options.rule = rules.at(given["rule"]);
+  options.amax_floor = given.value("amax_floor", options.amax_floor);
+  options.scale_max = given.value("scale_max", options.scale_max);
+  return options;
+}
+
+BlockwiseOptions blockwise_options_in(const json& given) {
+  BlockwiseOptions options = HQ_FP8_QUANT_BLOCKWISE_OPTIONS_INIT;
+  const auto read_flag = [&](const char* name, int32_t& flag) {
+    flag = given.value(name, flag != 0) ? 1 : 0;
+  };
+  read_flag("input_transpose", options.input_transpose);
+  read_flag("output_scale_transpose", options.output_scale_transpose);
+  read_flag("return_transpose_only", options.return_transpose_only);
+  read_flag("using_pow2_scale", options.using_pow2_scale);
+  read_flag("using_ue8m0_scale", options.using_ue8m0_scale);
+  options.epsilon = given.value("epsilon", options.epsilon);
+  if (given.contains("output_type")) options.output_type = dtype_named(given["output_type"]);
+  if (given.contains("quant_method")) {
+    options.quant_method = given["quant_method"] == "1x128" ? kBlock1x128 : kBlock128x128;
+  }
+  return options;
+}
+
+Case case_for(const std::string& name, const json& options,
+              const std::map<std::string, Array>& tensors) {
+  if (name == "dequantize") {
+    return dequantize_case({tensors.at("codes"), tensors.at("scales")}, block_in(options),
+                           tensors.at("y").dtype());
+  }
+  const Array& x = tensors.at("x");
+  if (name == "encode") return encode_case(x, tensors.at("codes").dtype());
+  if (name == "quantize") return quantize_case(x, quantize_options_in(options));
+  if (name == "fp8_quant") return fp8_quant_case(x);
+  if (name == "fp8_quant_blockwise") return blockwise_case(x, blockwise_options_in(options));
+  throw std::runtime_error("the goldens name an unknown operator, " + name);
+}
+
+}  // namespace
+
+std::vector<Golden> read_goldens() {
+  const json index = json::parse(open("goldens.json"));
+  if (index.at("version") != kVersion)
+    throw std::runtime_error("the goldens are of another version");
+  std::ifstream data = open("goldens.bin");
+  std::vector<Golden> goldens;
+  for (const json& entry : index.at("cases")) {
+    Golden& golden = goldens.emplace_back();
+    for (const auto& [name, tensor] : entry.at("tensors").items()) {
+      golden.tensors[name] = read_tensor(tensor, data);
+    }
+    golden.test_case = case_for(entry.at("operator"), entry.at("options"), golden.tensors);
+  }
+  return goldens;
+}
+
+}  // namespace support

@@ -1,0 +1,20 @@
+// Reads what tests/goldens/make_goldens.py writes. It is looked for in $HALQUANT_GOLDENS if that is
+// set, else in tests/goldens under the working directory or beside the build directory.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tests/support/case.h"
+
+namespace support {
+
+struct Golden {
+  std::map<std::string, Array> tensors;  // inputs and outputs, as PyTorch had them
+  Case test_case;                        // the same call, answered by the reference
+};
+
+std::vector<Golden> read_goldens();
+
+}  // namespace support
