@@ -1,0 +1,50 @@
+find_package(GTest REQUIRED)
+find_package(nlohmann_json REQUIRED)
+include(GoogleTest)
+
+# Takes names from halquant's header, and links none of its code.
+add_library(halquant_reference STATIC
+  reference/array.cpp reference/codec.cpp reference/dynamic.cpp reference/parallel.cpp)
+target_include_directories(halquant_reference PUBLIC
+  "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/runtime/include")
+target_link_libraries(halquant_reference PUBLIC Threads::Threads)
+
+add_library(halquant_test_support STATIC
+  support/accuracy.cpp support/arena.cpp support/case.cpp support/dynamic_cases.cpp
+  support/fixture.cpp support/goldens.cpp support/guarded_tensor.cpp support/outputs.cpp
+  support/patterns.cpp support/refusals.cpp support/trial.cpp)
+target_link_libraries(halquant_test_support
+  PUBLIC halquant_harness halquant_reference GTest::gtest
+  PRIVATE nlohmann_json::nlohmann_json)
+
+# Needs only tests/goldens at run time, so it can be copied to a machine with a GPU.
+add_executable(halquant_tests
+  abi_test.cpp arguments_test.cpp blockwise_test.cpp c_consumer.c codecs_test.cpp cuda_test.cpp
+  dequantize_test.cpp fp8_quant_test.cpp goldens_test.cpp kernels_test.cpp known_faults_test.cpp
+  layouts_test.cpp quantize_test.cpp rig_test.cpp targets_test.cpp threads_test.cpp)
+set_target_properties(halquant_tests PROPERTIES
+  C_STANDARD 99 C_STANDARD_REQUIRED ON C_EXTENSIONS OFF)
+target_compile_definitions(halquant_tests PRIVATE HALQUANT_VERSION="${PROJECT_VERSION}")
+
+add_executable(halquant_ptx_tests ptx/kernels_test.cpp ptx/rules.cpp ptx/rules_test.cpp)
+target_compile_definitions(halquant_ptx_tests PRIVATE HALQUANT_KERNEL_DIR="${HALQUANT_KERNEL_DIR}")
+
+# The loops over elements are in the libraries above. Optimising the tests would only slow the build.
+set_source_files_properties(support/goldens.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set(shared_answers "*AtFullSize/*")
+foreach(program halquant_tests halquant_ptx_tests)
+  target_compile_options(${program} PRIVATE -O0)
+  target_link_libraries(${program} PRIVATE halquant_test_support GTest::gtest_main)
+  gtest_discover_tests(${program}
+    DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+    TEST_FILTER "-${shared_answers}")
+endforeach()
+
+# In one process, these compute each costly answer once for all targets. Every other test is listed
+# by target, and shows which targets were skipped.
+add_test(NAME FullSize.OnEachTargetThatCanRun
+  COMMAND halquant_tests "--gtest_filter=${shared_answers}")
+
+if(HALQUANT_BUILD_CLI)
+  add_subdirectory(cli)
+endif()

@@ -1,0 +1,17 @@
+#ifndef HALQUANT_TESTS_C_CONSUMER_H
+#define HALQUANT_TESTS_C_CONSUMER_H
+
+#include <halquant/halquant.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+hq_status round_trip_in_c(const float values[2], uint8_t codes[2], float restored[2]);
+hq_fp8_quant_blockwise_options blockwise_defaults_in_c(void); /* NOLINT(modernize-*): this is C */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* HALQUANT_TESTS_C_CONSUMER_H */

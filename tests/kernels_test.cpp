@@ -1,0 +1,114 @@
+// Every generated kernel against the reference. Kernels come in classes of row length and
+// alignment, so each operator is swept over both, and then no kernel may be left over.
+#include <algorithm>
+
+#include "tests/support/dynamic_cases.h"
+#include "tests/support/fixture.h"
+#include "tests/support/patterns.h"
+
+namespace {
+
+using namespace support;
+using reference::round_up;
+
+constexpr int64_t kRowLengths[] = {1,    3,    16,   31,    32,    33,    64,    100,  127,  128,
+                                   129,  256,  257,  508,   512,   1000,  1024,  2048, 2560, 4096,
+                                   4100, 7168, 8192, 16384, 16400, 32768, 40000, 70001};
+
+struct Matrix {
+  int64_t columns;
+  int64_t gap;
+  int64_t multiple;  // of the length, the row stride and the pointers, in elements
+
+  Shape with_rows(int64_t rows) const { return {round_up(rows, multiple), columns}; }
+  bool operator==(const Matrix&) const = default;
+};
+
+std::vector<Matrix> swept_matrices() {
+  std::vector<Matrix> all;
+  for (const int64_t length : kRowLengths) {
+    const int64_t by_four = round_up(length, 4);
+    std::vector<Matrix> choices{{round_up(length, 16), 0, 16},
+                                {by_four, by_four % 8 == 0 ? 4 : 0, 4},
+                                {length, length % 2 == 0 ? 1 : 0, 1}};
+    // Short contiguous rows may be taken several at a time, which a gap rules out.
+    if (length <= 1024) choices.push_back({round_up(length, 16), 16, 16});
+    for (const Matrix& matrix : choices) {
+      if (std::ranges::find(all, matrix) == all.end()) all.push_back(matrix);
+    }
+  }
+  return all;
+}
+
+// Enough rows for every character of block, and for more than one tile where that is affordable.
+Shape shape_for(const Matrix& matrix, hq_block block) {
+  if (block.rows > 1 && matrix.columns <= 2560) return matrix.with_rows(131);
+  if (matrix.columns <= 512) return {67, matrix.columns};
+  const bool few_blocks = block.columns == HQ_WHOLE_ROW;
+  return {few_blocks ? kBlockCharacters : 3, matrix.columns};
+}
+
+class Kernels : public TargetTest {
+ protected:
+  void sweep_quantize(const Matrix& matrix, hq_dtype dtype, hq_block block) {
+    const Array x = mixed_blocks(dtype, shape_for(matrix, block), block, seed_++);
+    for (const hq_quantize_options& options : every_format_and_rule(block)) {
+      check(quantize_case(x, options).with_row_gap(matrix.gap));
+    }
+  }
+
+  void sweep_dequantize(const Matrix& matrix, hq_dtype dtype, hq_block block) {
+    const Shape shape = shape_for(matrix, block);
+    for (const hq_dtype format : formats_for(block)) {
+      std::vector inputs{random_quantized(format, shape, block)};
+      if (block.rows == 1 && block.columns == 128) inputs.push_back(random_packed(format, shape));
+      for (const auto& in : inputs)
+        check(dequantize_case(in, block, dtype).with_row_gap(matrix.gap));
+    }
+  }
+
+  void sweep_encode(const Matrix& matrix, hq_dtype dtype) {
+    const Array x = mixed_blocks(dtype, shape_for(matrix, kBlock1x128), kBlock1x128, seed_++);
+    for (const hq_dtype format : kFormats) check(encode_case(x, format).with_row_gap(matrix.gap));
+  }
+
+  void sweep_blockwise(const Matrix& matrix, hq_dtype dtype, hq_block block) {
+    if (matrix.columns > 1024 && matrix.columns != 4100) return;
+    const Array x = mixed_blocks(dtype, matrix.with_rows(131), block, seed_++);
+    for (const hq_dtype format : formats_for(block)) {
+      halquant::BlockwiseOptions base;
+      base.quant_method = block;
+      base.output_type = format;
+      // A few settings for each matrix, in rotation: all of them would take minutes.
+      const std::vector<BlockwiseOptions> settings = every_flag_setting(base);
+      for (size_t i = seed_ % 5; i < settings.size(); i += 5) {
+        check(blockwise_case(x, settings[i]).with_row_gap(matrix.gap));
+      }
+    }
+  }
+
+ private:
+  uint64_t seed_ = 0;
+};
+
+HQ_INSTANTIATE_ON(Kernels, all_targets());
+
+TEST_P(Kernels, AllMatchTheReference) {
+  for (const Matrix& matrix : swept_matrices()) {
+    for (const hq_dtype dtype : kFloatTypes) {
+      sweep_encode(matrix, dtype);
+      for (const hq_block block : kBlocks) {
+        sweep_quantize(matrix, dtype, block);
+        sweep_dequantize(matrix, dtype, block);
+        if (block.columns != HQ_WHOLE_ROW) sweep_blockwise(matrix, dtype, block);
+      }
+    }
+  }
+
+  std::vector<std::string> missed = kernels_of(GetParam());
+  EXPECT_EQ(kernels_reached.size(), missed.size());
+  std::erase_if(missed, [&](const std::string& name) { return kernels_reached.contains(name); });
+  EXPECT_EQ(missed, std::vector<std::string>()) << "no case reached these kernels";
+}
+
+}  // namespace

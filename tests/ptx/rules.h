@@ -1,0 +1,38 @@
+// What can be told from a kernel's PTX without running it.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace ptx {
+
+class Listing {
+ public:
+  explicit Listing(const std::string& text);
+
+  int entry_count() const;
+  bool has_128_bit_global_access() const;
+  bool has_hardware_fp8_conversion() const;
+  bool has_hardware_encoder(const std::string& format) const;
+
+  // Float instructions that approximate, or flush subnormals.
+  std::vector<std::string> inexact_instructions() const;
+
+  // Fused multiply-adds on floats, and multiplications that ptxas may fuse with an addition.
+  std::vector<std::string> contractions() const;
+
+ private:
+  std::vector<std::string> words_;  // outside comments, such as "ld.global.v4.b32" and ".entry"
+};
+
+// On PATH, or where the CUDA toolkit usually is.
+std::optional<std::filesystem::path> find_ptxas();
+
+// For the architecture that the file names. ptxas reports its errors on stderr.
+bool assembles(const std::filesystem::path& ptxas, const std::filesystem::path& file);
+
+std::string read_text(const std::filesystem::path& file);
+
+}  // namespace ptx

@@ -1,0 +1,149 @@
+// Neither threads nor the caller's floating-point mode may change a byte.
+#include <algorithm>
+#include <thread>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+#include "tests/support/dynamic_cases.h"
+#include "tests/support/fixture.h"
+#include "tests/support/patterns.h"
+
+namespace {
+
+using namespace support;
+
+// Large enough to be shared out.
+const Shape kLarge{1040, 2064};
+
+class Threads : public TargetTest {};
+HQ_INSTANTIATE_ON(Threads, cpu_targets());
+HQ_TARGET_SUITE(Callers);
+
+// The most workers that an executor was asked for, and how it runs them.
+struct Executor {
+  enum class Manner { kOnlyOne, kOneAfterAnother, kOwnThreads };
+
+  static void run(void* state, int32_t workers, void (*work)(void*), void* argument) {
+    Executor& self = *static_cast<Executor*>(state);
+    self.most_workers = std::max(self.most_workers, workers);
+    std::vector<std::jthread> threads;
+    for (int32_t i = 0; i < (self.manner == Manner::kOnlyOne ? 1 : workers); i++) {
+      if (self.manner == Manner::kOwnThreads) {
+        threads.emplace_back(work, argument);
+      } else {
+        work(argument);
+      }
+    }
+  }
+
+  Manner manner;
+  int32_t most_workers = 0;
+};
+
+TEST_P(Threads, AnyCountGivesTheSameBytes) {
+  for (const Shape& shape : {kLarge, {3, 401, 1001}, {3, 400001}}) {
+    for (const Case& test_case : every_operator(HQ_BF16, shape)) {
+      for (const int64_t threads : {1, 2, 3, 7, 64}) {
+        context.threads = threads;
+        check_once({test_case});
+      }
+    }
+  }
+}
+
+TEST_P(Threads, TheCallersExecutorDoesTheWork) {
+  using enum Executor::Manner;
+  for (const Case& test_case : every_operator(HQ_F16, kLarge)) {
+    for (const Executor::Manner manner : {kOnlyOne, kOneAfterAnother, kOwnThreads}) {
+      Executor executor{manner};
+      context.threads = 3;
+      context.executor = Executor::run;
+      context.executor_state = &executor;
+      check(test_case);
+      EXPECT_GE(executor.most_workers, 2) << to_string(test_case);
+      EXPECT_LE(executor.most_workers, 3) << to_string(test_case);
+    }
+  }
+}
+
+TEST_P(Callers, MayCallAtTheSameTime) {
+  const std::vector<Case> cases = every_operator(HQ_BF16, kLarge);
+  std::vector<std::unique_ptr<Trial>> trials;
+  trials.reserve(cases.size());
+  for (const Case& test_case : cases) trials.push_back(std::make_unique<Trial>(context, test_case));
+  for (int round = 0; round < 5; round++) {
+    std::vector<std::jthread> callers;
+    for (size_t i = 0; i < cases.size(); i++) trials[i]->load(cases[i]);
+    callers.reserve(trials.size());
+    for (const auto& trial : trials) callers.emplace_back([&trial] { trial->run(); });
+    callers.clear();
+    for (const auto& trial : trials) ASSERT_EQ(trial->faults(), "");
+  }
+}
+
+#if defined(__x86_64__)
+
+constexpr unsigned kFlushSubnormals = 0x8040;  // MXCSR's FTZ and DAZ
+constexpr unsigned kStatusFlags = 0x3F;
+
+// The mode holds for the call alone: the reference needs the default one.
+Case in_mode(Case test_case, unsigned mode) {
+  test_case.label += " under MXCSR " + std::to_string(mode);
+  test_case.call = [call = test_case.call, mode](const hq_context* context,
+                                                 const Tensors& tensors) {
+    const unsigned usual = _mm_getcsr();
+    _mm_setcsr(mode);
+    const hq_status status = call(context, tensors);
+    const unsigned left_behind = _mm_getcsr();
+    _mm_setcsr(usual);
+    EXPECT_EQ(left_behind & ~kStatusFlags, mode) << "the caller's mode must be restored";
+    return status;
+  };
+  return test_case;
+}
+
+std::vector<Case> cases_with_subnormals(const Shape& shape) {
+  std::vector<Case> cases;
+  for (const hq_dtype dtype : kFloatTypes) {
+    const Array x = mixed_blocks(dtype, shape, kBlock1x128);
+    hq_quantize_options options = quantize_options(kBlock1x128);
+    cases.push_back(quantize_case(x, options));
+    options.amax_floor = 1e-40F;
+    cases.push_back(quantize_case(x, options));
+    cases.push_back(quantize_case(x, quantize_options(kBlock1x128, HQ_RULE_MULTIPLY)));
+    cases.push_back(encode_case(x, HQ_INT8));
+    cases.push_back(dequantize_case(random_quantized(HQ_E4M3, shape, kWholeRow), kWholeRow, dtype));
+  }
+  return cases;
+}
+
+TEST_P(Callers, FloatingPointModeChangesNothing) {
+  constexpr unsigned kMasked = _MM_MASK_MASK;
+  const unsigned modes[] = {kMasked | kFlushSubnormals, kMasked | _MM_ROUND_UP,
+                            kMasked | _MM_ROUND_DOWN, kMasked | _MM_ROUND_TOWARD_ZERO};
+  // The large shape comes first, so that threads which the library starts inherit the mode.
+  for (const Shape& shape : {kLarge, {67, 131}}) {
+    for (const Case& test_case : cases_with_subnormals(shape)) {
+      for (const unsigned mode : modes) check_once({in_mode(test_case, mode)});
+    }
+  }
+}
+
+TEST_P(Threads, TheExecutorsFloatingPointModeChangesNothing) {
+  context.threads = 2;
+  context.executor = [](void*, int32_t, void (*work)(void*), void* argument) {
+    const std::jthread worker([&] {
+      constexpr unsigned kMode = _MM_MASK_MASK | kFlushSubnormals | _MM_ROUND_UP;
+      _mm_setcsr(kMode);
+      work(argument);
+      EXPECT_EQ(_mm_getcsr() & ~kStatusFlags, kMode) << "the worker's mode must be restored";
+    });
+  };
+  for (const Case& test_case : cases_with_subnormals(kLarge)) check(test_case);
+}
+
+#endif
+
+}  // namespace
