@@ -95,6 +95,9 @@ function(halquant_finish_manifest)
     add_library(halquant_${target} STATIC ${target_${target}_OBJECTS})
     set_target_properties(halquant_${target} PROPERTIES LINKER_LANGUAGE C)
     target_link_libraries(halquant_kernels INTERFACE halquant_${target})
+    if(target_${target}_SM)
+      target_link_libraries(halquant_${target} INTERFACE halquant)  # For the launcher.
+    endif()
   endforeach()
 
   set(before "// Generated from generators/manifest.cmake.\n")

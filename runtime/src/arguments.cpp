@@ -4,6 +4,18 @@
 #include "overlap.h"
 
 namespace hq {
+namespace {
+
+std::string one_of(std::span<const hq_dtype> dtypes) {
+  std::string choices;
+  for (size_t n = 0; n < dtypes.size(); n++) {
+    if (n > 0) choices += n + 1 < dtypes.size() ? ", " : " or ";
+    choices += hq_dtype_name(dtypes[n]);
+  }
+  return choices;
+}
+
+}  // namespace
 
 hq_context read_context(const hq_context* given, hq_device default_device) {
   hq_context defaults = HQ_CONTEXT_INIT;
@@ -18,12 +30,12 @@ hq_context read_context(const hq_context* given, hq_device default_device) {
 
 void check_dtype(const char* name, hq_dtype dtype, std::span<const hq_dtype> allowed) {
   if (std::ranges::find(allowed, dtype) != allowed.end()) return;
-  std::string choices;
-  for (size_t n = 0; n < allowed.size(); n++) {
-    if (n > 0) choices += n + 1 < allowed.size() ? ", " : " or ";
-    choices += hq_dtype_name(allowed[n]);
-  }
-  fail(HQ_ERROR_DTYPE, name, " has dtype ", DTypeName{dtype}, "; it must be ", choices);
+  fail(HQ_ERROR_DTYPE, name, " has dtype ", DTypeName{dtype}, "; it must be ", one_of(allowed));
+}
+
+void check_format(const char* name, hq_dtype format, std::span<const hq_dtype> allowed) {
+  if (std::ranges::find(allowed, format) != allowed.end()) return;
+  fail(HQ_ERROR_VALUE, name, " is ", DTypeName{format}, "; it must be ", one_of(allowed));
 }
 
 void check_rank(const char* name, const hq_tensor& tensor, int least, int most) {

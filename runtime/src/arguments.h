@@ -37,6 +37,8 @@ Struct read_sized(const char* name, const Struct* given, Struct defaults, size_t
 hq_context read_context(const hq_context* given, hq_device default_device);
 
 void check_dtype(const char* name, hq_dtype dtype, std::span<const hq_dtype> allowed);
+// The same for an option.
+void check_format(const char* name, hq_dtype format, std::span<const hq_dtype> allowed);
 void check_rank(const char* name, const hq_tensor& tensor, int least, int most = HQ_MAX_RANK);
 void check_shape(const char* name, const hq_tensor& tensor, const Shape& expected);
 void check_reserved(const char* name, int32_t value);

@@ -23,7 +23,7 @@ Settings read_options(const hq_fp8_quant_blockwise_options* given) {
     fail(HQ_ERROR_VALUE, "options.quant_method is ", method.rows, 'x', method.columns,
          "; it must be 1x128 or 128x128");
   }
-  check_dtype("options.output_type", options.output_type, kBlockFormats);
+  check_format("options.output_type", options.output_type, kBlockFormats);
   const bool transposes = read_flag("options.input_transpose", options.input_transpose);
   const bool only = read_flag("options.return_transpose_only", options.return_transpose_only);
   if (only && !transposes) {

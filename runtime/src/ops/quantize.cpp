@@ -55,7 +55,7 @@ Settings read_options(const hq_quantize_options* given) {
   const auto options = read_sized<hq_quantize_options>("options", given, HQ_QUANTIZE_OPTIONS_INIT, 40);
   check_reserved("options.reserved", options.reserved);
   const Block block = read_block("options.block", options.block);
-  check_dtype("options.format", options.format, formats_for(block));
+  check_format("options.format", options.format, formats_for(block));
   if (options.rule < HQ_RULE_DIVIDE || options.rule > HQ_RULE_POW2) {
     fail(HQ_ERROR_VALUE, "options.rule is ", options.rule, "; it must be divide, multiply or pow2");
   }
