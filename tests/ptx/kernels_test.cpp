@@ -8,10 +8,15 @@ namespace {
 using ptx::Listing;
 using Names = std::vector<std::string>;
 
+constexpr const char* kOldest = "cuda_sm80";  // the one without FP8 instructions
+
 class Ptx : public testing::TestWithParam<std::string> {
  protected:
+  // A later target shares the oldest one's kernel where its own would be the same.
   static std::filesystem::path file_of(const std::string& kernel) {
-    return std::filesystem::path(HALQUANT_KERNEL_DIR) / GetParam() / (kernel + ".ptx");
+    const std::filesystem::path folder = HALQUANT_KERNEL_DIR;
+    const std::filesystem::path own = folder / GetParam() / (kernel + ".ptx");
+    return exists(own) ? own : folder / kOldest / own.filename();
   }
 
   static void expect_of_each(const std::function<bool(const std::string&, const Listing&)>& holds) {
@@ -62,9 +67,9 @@ TEST_P(Ptx, ConvertsFp8InHardwareWhereThereIsAny) {
     for (const std::string format : {"e4m3", "e5m2"}) {
       if (kernel.starts_with("dequantize") || kernel.find(format) == std::string::npos) continue;
       encoders++;
-      if (GetParam() != "cuda_sm80") return code.has_hardware_encoder(format);
+      if (GetParam() != kOldest) return code.has_hardware_encoder(format);
     }
-    return GetParam() != "cuda_sm80" || !code.has_hardware_fp8_conversion();
+    return GetParam() != kOldest || !code.has_hardware_fp8_conversion();
   });
   EXPECT_GT(encoders, 0) << "no kernel's name says that it encodes FP8";
 }
