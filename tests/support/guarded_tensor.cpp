@@ -8,6 +8,7 @@
 #include <sstream>
 #include <vector>
 
+#include "harness/cuda.h"
 #include "harness/memory.h"
 #include "tests/reference/codec.h"
 #include "tests/reference/parallel.h"
@@ -47,7 +48,14 @@ std::string show(hq_dtype dtype, uint32_t bits) {
   return text.str();
 }
 
-void fill(std::byte* to, int64_t bytes, std::byte value) {
+void fill(hq_device device, std::byte* to, int64_t bytes, std::byte value) {
+  if (device.type == HQ_CUDA) {
+    static const harness::cuda::Entry<void*, std::byte, size_t> set{"cuMemsetD8_v2"};
+    harness::cuda::synchronize(device);
+    harness::cuda::call(set, to, value, bytes);
+    harness::cuda::synchronize(device);
+    return;
+  }
   constexpr int64_t kPiece = int64_t{1} << 20;
   reference::parallel_for(reference::ceil_div(bytes, kPiece), kPiece / 16, [&](int64_t piece) {
     std::fill_n(to + piece * kPiece, std::min(kPiece, bytes - piece * kPiece), value);
@@ -112,6 +120,17 @@ int64_t GuardedTensor::column_step() const {
   return (tensor_.rank == 0 ? 1 : operand_.strides.back()) * element_bytes(tensor_.dtype);
 }
 
+int64_t GuardedTensor::offset_of(int64_t index) const {
+  const int64_t columns = operand_.values.columns();
+  return row_offset(index / columns) + index % columns * column_step();
+}
+
+int64_t GuardedTensor::run_length() const {
+  const Array& values = operand_.values;
+  if (operand_.strides == contiguous_strides(values.shape())) return values.count();
+  return operand_.strides.back() == 1 ? values.columns() : 1;
+}
+
 std::byte* GuardedTensor::host_window() const {
   return staging_ ? staging_->begin() : window_begin_;
 }
@@ -130,18 +149,15 @@ void GuardedTensor::load(const Operand& operand) {
   operand_ = operand;
   loaded_ = true;
 
+  if (!is_input) return fill(tensor_.device, window_begin_, window_.bytes, poison_);
+
   std::byte* window = host_window();
-  fill(window, window_.bytes, poison_);
+  fill(halquant::kCpu, window, window_.bytes, poison_);
   const Array& values = operand_.values;
   const int64_t width = element_bytes(values.dtype());
-  const int64_t step = column_step();
-  const int64_t row_bytes = values.columns() * width;
-  const int64_t run = step == width ? row_bytes : width;
-  for (int64_t row = 0, rows = is_input ? row_count(values) : 0; row < rows; row++) {
-    std::byte* to = window + row_offset(row);
-    for (int64_t done = 0; done < row_bytes; done += run, to += step) {
-      std::memcpy(to, values.data() + row * row_bytes + done, run);
-    }
+  const int64_t run = run_length();
+  for (int64_t index = 0, count = values.count(); index < count; index += run) {
+    std::memcpy(window + offset_of(index), values.data() + index * width, run * width);
   }
   if (staging_) harness::upload(tensor_.device, window_begin_, {window, window + window_.bytes});
 }
@@ -191,14 +207,10 @@ std::string GuardedTensor::wrong_elements(const std::byte* window) const {
 std::string GuardedTensor::stray_writes(const std::byte* window) const {
   const Array& values = operand_.values;
   const int64_t width = element_bytes(values.dtype());
-  const int64_t step = column_step();
-
-  // The tensor's bytes as runs, in address order. Contiguous ones are spared the sorting.
-  const bool dense = operand_.strides == contiguous_strides(values.shape());
-  const int64_t run = dense ? values.count() : step == width ? values.columns() : 1;
+  const int64_t run = run_length();
   std::vector<int64_t> starts;
   for (int64_t index = 0, count = values.count(); index < count; index += run) {
-    starts.push_back(row_offset(index / values.columns()) + index % values.columns() * step);
+    starts.push_back(offset_of(index));
   }
   std::ranges::sort(starts);
   starts.push_back(window_.bytes);

@@ -47,6 +47,8 @@ class GuardedTensor {
   static Window window_for(const Operand& operand, Edge edge);
   int64_t row_offset(int64_t row) const;
   int64_t column_step() const;
+  int64_t offset_of(int64_t index) const;
+  int64_t run_length() const;  // how many elements at a time are neighbours in memory
   std::byte* host_window() const;
   const std::byte* fetch() const;
   std::string wrong_elements(const std::byte* window) const;
