@@ -1,5 +1,5 @@
-// Every generated kernel against the reference. Kernels come in classes of row length and
-// alignment, so each operator is swept over both, and then no kernel may be left over.
+// Every dynamic quantization kernel against the reference. Kernels come in classes of row length
+// and alignment, so each operator is swept over both, and then no kernel may be left over.
 #include <algorithm>
 
 #include "tests/support/dynamic_cases.h"
@@ -48,8 +48,33 @@ Shape shape_for(const Matrix& matrix, hq_block block) {
   return {few_blocks ? kBlockCharacters : 3, matrix.columns};
 }
 
+Sweep dynamic_kernels_for(const std::string& dtype) {
+  return Sweep([word = "_" + dtype + "_"](const std::string& kernel) {
+    const bool is_dynamic = kernel.starts_with("encode_") || kernel.starts_with("quantize_") ||
+                            kernel.starts_with("dequantize_");
+    return is_dynamic && kernel.find(word) != std::string::npos;
+  });
+}
+
+const std::map<hq_dtype, Sweep> kSweeps{{HQ_F32, dynamic_kernels_for("f32")},
+                                        {HQ_F16, dynamic_kernels_for("f16")},
+                                        {HQ_BF16, dynamic_kernels_for("bf16")}};
+
 class Kernels : public TargetTest {
  protected:
+  void sweep(hq_dtype dtype) {
+    for (const Matrix& matrix : swept_matrices()) {
+      sweep_encode(matrix, dtype);
+      for (const hq_block block : kBlocks) {
+        sweep_quantize(matrix, dtype, block);
+        sweep_dequantize(matrix, dtype, block);
+        if (block.columns != HQ_WHOLE_ROW) sweep_blockwise(matrix, dtype, block);
+      }
+    }
+    expect_all_reached(kSweeps.at(dtype));
+  }
+
+ private:
   void sweep_quantize(const Matrix& matrix, hq_dtype dtype, hq_block block) {
     const Array x = mixed_blocks(dtype, shape_for(matrix, block), block, seed_++);
     for (const hq_quantize_options& options : every_format_and_rule(block)) {
@@ -81,34 +106,30 @@ class Kernels : public TargetTest {
       base.output_type = format;
       // A few settings for each matrix, in rotation: all of them would take minutes.
       const std::vector<BlockwiseOptions> settings = every_flag_setting(base);
-      for (size_t i = seed_ % 5; i < settings.size(); i += 5) {
+      for (size_t i = rotation_++ % 5; i < settings.size(); i += 5) {
         check(blockwise_case(x, settings[i]).with_row_gap(matrix.gap));
       }
     }
   }
 
- private:
   uint64_t seed_ = 0;
+  size_t rotation_ = 0;
 };
 
 HQ_INSTANTIATE_ON(Kernels, all_targets());
 
-TEST_P(Kernels, AllMatchTheReference) {
-  for (const Matrix& matrix : swept_matrices()) {
-    for (const hq_dtype dtype : kFloatTypes) {
-      sweep_encode(matrix, dtype);
-      for (const hq_block block : kBlocks) {
-        sweep_quantize(matrix, dtype, block);
-        sweep_dequantize(matrix, dtype, block);
-        if (block.columns != HQ_WHOLE_ROW) sweep_blockwise(matrix, dtype, block);
-      }
-    }
-  }
+// Three tests, so that they can run side by side: a GPU's driver compiles each kernel on first use.
+TEST_P(Kernels, AllForF32MatchTheReference) { sweep(HQ_F32); }
+TEST_P(Kernels, AllForF16MatchTheReference) { sweep(HQ_F16); }
+TEST_P(Kernels, AllForBf16MatchTheReference) { sweep(HQ_BF16); }
 
-  std::vector<std::string> missed = kernels_of(GetParam());
-  EXPECT_EQ(kernels_reached.size(), missed.size());
-  std::erase_if(missed, [&](const std::string& name) { return kernels_reached.contains(name); });
-  EXPECT_EQ(missed, std::vector<std::string>()) << "no case reached these kernels";
+TEST(Sweeps, LeaveNoKernelOut) {
+  for (const std::string& target : all_targets()) {
+    std::vector<std::string> kernels = kernels_of(target);
+    std::erase_if(kernels, [](const std::string& name) { return Sweep::any_includes(name); });
+    EXPECT_EQ(kernels, std::vector<std::string>())
+        << "no sweep includes these kernels of " << target;
+  }
 }
 
 }  // namespace

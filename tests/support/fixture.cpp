@@ -1,6 +1,8 @@
 #include "tests/support/fixture.h"
 
+#include <algorithm>
 #include <halquant/halquant.hpp>
+#include <utility>
 
 namespace support {
 namespace {
@@ -17,7 +19,18 @@ std::vector<std::string> targets_on(hq_device_type type) {
   return names;
 }
 
+std::vector<Sweep::Includes>& all_sweeps() {
+  static std::vector<Sweep::Includes> sweeps;
+  return sweeps;
+}
+
 }  // namespace
+
+Sweep::Sweep(Includes test) : includes(std::move(test)) { all_sweeps().push_back(includes); }
+
+bool Sweep::any_includes(const std::string& kernel) {
+  return std::ranges::any_of(all_sweeps(), [&](const Includes& test) { return test(kernel); });
+}
 
 std::vector<std::string> all_targets() { return halquant::targets(); }
 std::vector<std::string> cpu_targets() { return targets_on(HQ_CPU); }
@@ -66,8 +79,16 @@ void TargetTest::check_once(const std::vector<Case>& cases) {
 
 void TargetTest::check(Trial& trial) {
   trial.run();
-  kernels_reached.insert(trial.kernels().begin(), trial.kernels().end());
+  kernels_reached_.insert(trial.kernels().begin(), trial.kernels().end());
   report(trial.faults());
+}
+
+void TargetTest::expect_all_reached(const Sweep& sweep) const {
+  std::vector<std::string> kernels = kernels_of(GetParam());
+  std::erase_if(kernels, std::not_fn(sweep.includes));
+  EXPECT_FALSE(kernels.empty()) << "the sweep includes no kernel";
+  std::erase_if(kernels, [&](const std::string& name) { return kernels_reached_.contains(name); });
+  EXPECT_EQ(kernels, std::vector<std::string>()) << "no case reached these kernels";
 }
 
 void TargetTest::report(const std::string& faults) {

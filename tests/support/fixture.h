@@ -26,6 +26,17 @@ std::vector<std::string> cpu_targets();
 std::vector<std::string> cuda_targets();
 std::vector<std::string> kernels_of(const std::string& target);
 
+// The kernels that one test sets out to reach, by their names. Define it at namespace scope:
+// another test checks that every kernel belongs to a sweep.
+class Sweep {
+ public:
+  using Includes = std::function<bool(const std::string& kernel)>;
+  explicit Sweep(Includes test);
+  static bool any_includes(const std::string& kernel);
+
+  Includes includes;
+};
+
 // Names a parameterised test after its target.
 inline std::string target_name(const testing::TestParamInfo<std::string>& info) {
   return info.param;
@@ -46,6 +57,9 @@ class TargetTest : public testing::TestWithParam<std::string> {
   // Runs a prepared trial, and compares its outputs.
   void check(Trial& trial);
 
+  // Expects the checks so far to have run each of this target's kernels in the sweep.
+  void expect_all_reached(const Sweep& sweep) const;
+
   // Keeps a costly value while the same test runs on the other targets. CTest gives each test a
   // process of its own, unless its name ends in AtFullSize.
   template <typename Make>
@@ -54,12 +68,12 @@ class TargetTest : public testing::TestWithParam<std::string> {
   }
 
   hq_context context = HQ_CONTEXT_INIT;
-  std::set<std::string> kernels_reached;
 
  private:
   static const std::any& remembered(const std::function<std::any()>& make);
   void report(const std::string& faults);
 
+  std::set<std::string> kernels_reached_;
   int failures_ = 0;
 };
 
