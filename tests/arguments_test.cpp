@@ -13,7 +13,6 @@ using namespace support;
 using Limits = std::numeric_limits<float>;
 using Spoil = std::function<void(hq_tensor&)>;
 
-constexpr hq_status kBadFormat = HQ_ERROR_VALUE;
 const Shape kShape{130, 300};
 const float kBadFloors[] = {-1, -Limits::denorm_min(), Limits::infinity(), Limits::quiet_NaN()};
 const hq_block kBadBlocks[] = {{0, 0}, {1, 64}, {128, 1}, {128, HQ_WHOLE_ROW}, {-1, 128}};
@@ -34,6 +33,16 @@ class Arguments : public TargetTest {
     Trial trial(context, good);
     trial.call = std::move(bad_call);
     expect_refusal(trial, status, argument);
+  }
+
+  // Returns a check that a call is refused once one field of `base` is changed.
+  template <typename Options>
+  auto field_checker(const Case& good, const Options& base, Call (*call_with)(const Options&)) {
+    return [=, this](auto field, auto value, const char* name, hq_status status = HQ_ERROR_VALUE) {
+      Options options = base;
+      options.*field = value;
+      refuses(good, call_with(options), status, name);
+    };
   }
 
   // Spoils one operand at a time, in every operator.
@@ -170,14 +179,9 @@ TEST_P(Arguments, AnOutputThatOverlapsAnotherArgument) {
 TEST_P(Arguments, BadQuantizeOptions) {
   const hq_quantize_options base = quantize_options(kWholeRow);
   const Case good = quantize_case(x, base);
-  const auto refuses_field = [&](auto hq_quantize_options::* field, auto value, const char* name,
-                                 hq_status status = HQ_ERROR_VALUE) {
-    hq_quantize_options options = base;
-    options.*field = value;
-    refuses(good, quantize_call(options), status, name);
-  };
+  const auto refuses_field = field_checker(good, base, quantize_call);
   for (const hq_dtype format : {0, 1000, int{HQ_F32}, int{HQ_INT32}}) {
-    refuses_field(&hq_quantize_options::format, format, "format", kBadFormat);
+    refuses_field(&hq_quantize_options::format, format, "format");
   }
   for (const hq_block bad : kBadBlocks) refuses_field(&hq_quantize_options::block, bad, "block");
   for (const hq_rule rule : {-1, 3}) refuses_field(&hq_quantize_options::rule, rule, "rule");
@@ -198,7 +202,7 @@ TEST_P(Arguments, QuantizeOptionsThatDoNotGoTogether) {
   for (const hq_block block : {kBlock1x128, kBlock128x128}) {
     for (const hq_dtype format : {HQ_HIF8, HQ_INT8}) {
       Trial trial(context, quantize_case(x, quantize_options(block, HQ_RULE_DIVIDE, format)));
-      expect_refusal(trial, kBadFormat, "format");
+      expect_refusal(trial, HQ_ERROR_VALUE, "format");
     }
   }
   const Case rows = quantize_case(x, quantize_options(kWholeRow));
@@ -229,14 +233,9 @@ TEST_P(Arguments, BadDequantizeOptions) {
 }
 
 TEST_P(Arguments, BadBlockwiseOptions) {
-  const halquant::BlockwiseOptions base;
+  const BlockwiseOptions base = HQ_FP8_QUANT_BLOCKWISE_OPTIONS_INIT;
   const Case good = blockwise_case(x, base);
-  const auto refuses_field = [&](auto BlockwiseOptions::* field, auto value, const char* name,
-                                 hq_status status = HQ_ERROR_VALUE) {
-    BlockwiseOptions options = base;
-    options.*field = value;
-    refuses(good, blockwise_call(options), status, name);
-  };
+  const auto refuses_field = field_checker(good, base, blockwise_call);
   for (const float floor : kBadFloors) refuses_field(&BlockwiseOptions::epsilon, floor, "epsilon");
   for (const int32_t flag : {-1, 2}) {
     refuses_field(&BlockwiseOptions::input_transpose, flag, "input_transpose");
@@ -247,7 +246,7 @@ TEST_P(Arguments, BadBlockwiseOptions) {
   }
   refuses_field(&BlockwiseOptions::return_transpose_only, 1, "return_transpose_only");
   refuses_field(&BlockwiseOptions::quant_method, kWholeRow, "quant_method");
-  refuses_field(&BlockwiseOptions::output_type, HQ_INT8, "output_type", kBadFormat);
+  refuses_field(&BlockwiseOptions::output_type, HQ_INT8, "output_type");
   refuses_field(&BlockwiseOptions::reserved, 1, "reserved", HQ_ERROR_UNSUPPORTED);
 }
 

@@ -36,9 +36,10 @@ TEST_P(Dequantize, ReadsEveryUe8m0Byte) {
 
 TEST_P(Dequantize, TakesPaddedAndTransposedScales) {
   for (const Shape& shape : {Shape{130, 1100}, {2, 256, 1024}}) {
-    for (auto [block, in] : {std::pair{kBlock1x128, random_quantized(HQ_E4M3, shape, kBlock1x128)},
-                             {kBlock128x128, random_quantized(HQ_E4M3, shape, kBlock128x128)},
-                             {kBlock1x128, random_packed(HQ_E4M3, shape)}}) {
+    for (const auto& [block, in] :
+         {std::pair{kBlock1x128, random_quantized(HQ_E4M3, shape, kBlock1x128)},
+          {kBlock128x128, random_quantized(HQ_E4M3, shape, kBlock128x128)},
+          {kBlock1x128, random_packed(HQ_E4M3, shape)}}) {
       const Case plain = dequantize_case(in, block, HQ_BF16);
       const Array padded =
           in.scales.padded(in.scales.rows() + 2, in.scales.columns() + 1, kNanInEveryByte);

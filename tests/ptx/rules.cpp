@@ -96,7 +96,7 @@ std::optional<path> find_ptxas() {
   std::istringstream folders(std::string(variable == nullptr ? "" : variable) +
                              ":/usr/local/cuda/bin");
   for (std::string folder; std::getline(folders, folder, ':');) {
-    const path candidate = path(folder) / "ptxas";
+    path candidate = path(folder) / "ptxas";
     if (access(candidate.c_str(), X_OK) == 0) return candidate;
   }
   return std::nullopt;
