@@ -5,17 +5,23 @@ set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
 add_library(halquant_generator_core OBJECT
+  backend/barriers.cpp
   backend/cpu.cpp
   backend/cuda.cpp
   backend/cuda_host.cpp
+  backend/division.cpp
   backend/ir.cpp
+  backend/lane_pairs.cpp
+  backend/prefetch.cpp
   backend/ptx.cpp
   backend/scalarize.cpp
+  backend/x86.cpp
   main.cpp
   numerics/codecs.cpp
   schedules/cuda.cpp
   schedules/x86.cpp)
-target_include_directories(halquant_generator_core PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
+target_include_directories(halquant_generator_core PUBLIC
+  "${CMAKE_CURRENT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/runtime/include")
 target_link_libraries(halquant_generator_core PUBLIC Halide::Halide)
 # Their time goes into libHalide, so optimising them would only slow the build.
 target_compile_options(halquant_generator_core PUBLIC -O0)

@@ -18,12 +18,23 @@ namespace hq::gen {
 
 template <typename T>
 using Input = Halide::GeneratorInput<T>;
-using InputTensor = Halide::GeneratorInput<Halide::Buffer<void, 4>>;
-using OutputTensor = Halide::GeneratorOutput<Halide::Buffer<void, 4>>;
+using InputTensor = Halide::GeneratorInput<Halide::Buffer<>>;
+using OutputTensor = Halide::GeneratorOutput<Halide::Buffer<>>;
 
 struct DTypeParam : Halide::GeneratorParam<DType> {
   explicit DTypeParam(const std::string& name)
       : Halide::GeneratorParam<DType>(name, DType::kF32, dtype_names()) {}
+};
+
+enum class Direction { kForward, kBackward };
+
+struct DirectionParam : Halide::GeneratorParam<Direction> {
+  DirectionParam()
+      : Halide::GeneratorParam<Direction>(
+            "direction", Direction::kForward,
+            {{"forward", Direction::kForward}, {"backward", Direction::kBackward}}) {}
+
+  bool is_backward() const { return *this == Direction::kBackward; }
 };
 
 // How far a tensor reaches. Only the last block of a row may be narrower than the others.
@@ -39,14 +50,29 @@ struct Extent {
 // Starts every coordinate at 0, and frees all strides but that of `dense_dim`.
 template <typename Tensor>
 void set_layout(Tensor&& tensor, int dense_dim) {
-  for (int dim = 0; dim < 4; dim++) {
+  for (int dim = 0; dim < kDims; dim++) {
     tensor.dim(dim).set_min(0).set_stride(dim == dense_dim ? Expr(1) : Expr());
   }
+}
+
+// `dtype` and f32, without repeating either.
+inline std::vector<DType> or_f32(DType dtype) {
+  return dtype == DType::kF32 ? std::vector{dtype} : std::vector{dtype, DType::kF32};
 }
 
 constexpr int kDenseColumns = 0;
 constexpr int kDenseRows = 2;
 constexpr int kAnyStrides = -1;
+
+// A tensor whose dtype is an argument of the kernel, and not a variant of it.
+struct AnyTensor {
+  explicit AnyTensor(const std::string& name) : dtype(name + "_dtype"), bits(name) {}
+
+  Expr is(DType candidate) const { return dtype == static_cast<int>(candidate); }
+
+  Input<int> dtype;  // 0 if there is no tensor.
+  Input<Halide::Buffer<uint32_t, kDims>> bits;
+};
 
 // The place of byte (i, b, y, z) in a tensor whose strides count 32-bit words, and in which four
 // neighbours along `packed_dim` share a word.
@@ -54,7 +80,7 @@ template <typename Tensor>
 Expr packed_offset(Tensor&& tensor, int packed_dim) {
   const std::vector<Expr> at{i, b, y, z};
   Expr word = Halide::cast<int64_t>(0);
-  for (int dim = 0; dim < 4; dim++) {
+  for (int dim = 0; dim < kDims; dim++) {
     const Expr index = dim == packed_dim ? at[dim] / 4 : at[dim];
     word += Halide::cast<int64_t>(index) * tensor.dim(dim).stride();
   }
@@ -67,7 +93,8 @@ class Kernel : public Halide::Generator<Operator> {
   Codecs codecs() const {
     return Codecs({.f16 = on_cuda() || this->get_target().has_feature(Halide::Target::F16C),
                    .bf16 = on_cuda(),
-                   .fp8 = sm >= 89});
+                   .fp8 = sm >= 89,
+                   .rounding = on_cuda() || this->get_target().has_feature(Halide::Target::SSE41)});
   }
 
   Space space() const { return {width, values.blocks, values.rows, batch}; }
@@ -83,7 +110,34 @@ class Kernel : public Halide::Generator<Operator> {
   Func padded(InputTensor& tensor) const {
     set_layout(tensor, kDenseColumns);
     Func result("padded");
-    result(i, b, y, z) = load_if(inside(), tensor(i, b, y, z));
+    result(i, b, y, z) = load_if(inside(), tensor(i, b, y, z), tensor.type());
+    return result;
+  }
+
+  // For tensors that only some variants have.
+  InputTensor* add_input_tensor(const std::string& name, Halide::Type type) {
+    return this->template add_input<Halide::Buffer<>>(name, type, kDims);
+  }
+
+  OutputTensor* add_output_tensor(const std::string& name, Halide::Type type) {
+    return this->template add_output<Halide::Buffer<>>(name, type, kDims);
+  }
+
+  Expr block_exists() const { return b < values.blocks && y < values.rows; }
+
+  // The number that a small tensor holds for block (b, y, z), or at `offset`. Zero if there is none.
+  Expr number(AnyTensor& tensor, const std::vector<DType>& dtypes, const Expr& exists,
+              const Expr& offset = {}) const {
+    set_layout(tensor.bits, kAnyStrides);
+    Expr result;
+    for (const DType dtype : dtypes) {
+      const Expr wanted = exists && tensor.is(dtype);
+      const Halide::Type type = storage_type(dtype);
+      const Expr bits = offset.defined() ? load_if_at(wanted, offset, tensor.bits(0, 0, 0, 0), type)
+                                         : load_if(wanted, tensor.bits(0, b, y, z), type);
+      const Expr value = codecs().decode(dtype, bits);
+      result = result.defined() ? select(tensor.is(dtype), value, result) : value;
+    }
     return result;
   }
 
@@ -102,18 +156,21 @@ class Kernel : public Halide::Generator<Operator> {
     schedule.apply(stages);
     const Expr quads_are_aligned = aligned ? Expr() : Expr(alignment >= 4);
     this->get_pipeline().add_custom_lowering_pass(
-        new Pass([=, cuda = on_cuda(), cpu = this->get_target()](const Halide::Internal::Stmt& stmt) {
-          return cuda ? lower_for_cuda(stmt, quads_are_aligned) : lower_for_cpu(stmt, cpu);
+        new Pass([=, cuda = on_cuda(), cpu = this->get_target(), ahead = schedule.prefetches()](const Halide::Internal::Stmt& stmt) {
+          return cuda ? lower_for_cuda(stmt, quads_are_aligned) : lower_for_cpu(stmt, cpu, ahead);
         }));
   }
 
  public:
+  DTypeParam input{"input"};
+  DTypeParam output{"output"};
   Halide::GeneratorParam<int> sm{"sm", 0};  // The CUDA compute capability, times ten.
   Halide::GeneratorParam<int> max_width{"max_width", 0};
   Halide::GeneratorParam<bool> aligned{"aligned", false};
 
   Input<int> width{"width"};
   Input<int> batch{"batch"};
+  Input<int> first_block{"first_block"};  // Of the piece of work that this run covers.
   Input<int> alignment{"alignment"};  // In elements, of the tensors that are dense along `i`.
   Extent values{"values"};
 

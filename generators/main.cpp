@@ -4,6 +4,7 @@
 // environment it also writes the lowered statement and the assembly, for reading.
 #include <Halide.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <exception>
 #include <fstream>
@@ -42,6 +43,10 @@ void generate(const std::vector<std::string>& args) {
     files[OutputFileType::assembly] = stem + ".s";
   }
   Halide::Module module = generator->build_module(args[1]);
+  // The runtime passes all scalars before all buffers, wherever a generator declares them.
+  for (Halide::Internal::LoweredFunc& function : module.functions()) {
+    std::ranges::stable_partition(function.args, &Halide::Argument::is_scalar);
+  }
   if (target.has_feature(Halide::Target::CUDA)) {
     std::ofstream(stem + ".ptx") << hq::gen::finish_cuda_module(module, sm);
   }

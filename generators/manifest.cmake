@@ -21,22 +21,57 @@ halquant_family(encode OPERATOR encode INPUTS ${floats} OUTPUTS ${formats}
                 x86 any
                 cuda any any_unaligned)
 halquant_family(dequantize OPERATOR dequantize INPUTS ${formats} OUTPUTS ${floats}
-                x86 any
+                x86 32 any
                 cuda any any_unaligned)
 halquant_family(quantize_rows OPERATOR quantize INPUTS ${floats} OUTPUTS ${formats}
                 x86 32 64 128 any
                 cuda 32 64 128 any 128_unaligned any_unaligned)
 halquant_family(quantize_tiles OPERATOR quantize INPUTS ${floats} OUTPUTS ${block_formats}
                 PARAMETERS tiles=true
-                x86 any
+                x86 32 64 128
                 cuda 32 64 128 128_unaligned)
 halquant_family(quantize_rows_and_transpose OPERATOR quantize
                 INPUTS ${floats} OUTPUTS ${block_formats}
                 PARAMETERS transposed=true
-                x86 any
+                x86 32 64 128
                 cuda 32 64 128 128_unaligned)
 halquant_family(quantize_tiles_and_transpose OPERATOR quantize
                 INPUTS ${floats} OUTPUTS ${block_formats}
                 PARAMETERS tiles=true transposed=true
-                x86 any
+                x86 128
                 cuda 128 128_unaligned)
+
+halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${floats} OUTPUTS ${formats}
+                x86 128 any
+                cuda 128 any any_unaligned)
+
+# Without OUTPUTS, a kernel's output has the dtype of its input.
+foreach(direction IN ITEMS forward backward)
+  halquant_family(affine_${direction} OPERATOR affine INPUTS ${floats}
+                  PARAMETERS direction=${direction}
+                  x86 any
+                  cuda any any_unaligned)
+  halquant_family(affine_columns_${direction} OPERATOR affine INPUTS ${floats}
+                  PARAMETERS direction=${direction} per_column=true
+                  x86 any
+                  cuda any any_unaligned)
+endforeach()
+
+halquant_family(qat_symmetric_forward OPERATOR qat INPUTS ${floats}
+                x86 any
+                cuda any any_unaligned)
+halquant_family(qat_asymmetric_forward OPERATOR qat INPUTS ${floats}
+                PARAMETERS asymmetric=true
+                x86 32 any
+                cuda any any_unaligned)
+halquant_family(qat_symmetric_backward OPERATOR qat INPUTS ${floats}
+                PARAMETERS direction=backward
+                x86 128 any
+                cuda 128 any any_unaligned)
+halquant_family(qat_asymmetric_backward OPERATOR qat INPUTS ${floats}
+                PARAMETERS direction=backward asymmetric=true
+                x86 32 64 128 any
+                cuda 32 64 128 256 any any_unaligned)
+halquant_family(total OPERATOR total INPUTS f32 OUTPUTS ${floats}
+                x86 any
+                cuda any_unaligned)

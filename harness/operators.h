@@ -21,6 +21,7 @@ struct Input {
 struct Arguments {
   std::vector<Input> inputs;
   std::vector<halquant::Tensor> outputs;
+  std::vector<halquant::Tensor> scratch = {};
 
   // Each input and output byte, once.
   size_t bytes() const;
@@ -33,6 +34,10 @@ struct Operator {
   std::function<void(const halquant::Context&, const Arguments&)> run;
 };
 
+std::vector<Operator> dynamic_operators();
+std::vector<Operator> static_operators();  // Those whose scales are inputs of a forward pass.
+
+// All of both.
 const std::vector<Operator>& operators();
 
 // Throws if there is none of that name.

@@ -36,6 +36,8 @@ uint8_t code_from(uint64_t bits) {
 
 float scale_from(uint64_t bits) { return static_cast<float>(0x800000 + (bits >> 41)) * 0x1p-31F; }
 
+int32_t zero_point_from(uint64_t bits) { return draw(bits, 0) % 16 - 8; }
+
 template <typename Make>
 std::vector<std::byte> one_period(Make make) {
   constexpr size_t kElementBytes = sizeof(make(0));
@@ -52,6 +54,7 @@ std::vector<std::byte> one_period(Make make) {
 std::vector<std::byte> make_pattern(Pattern pattern, hq_dtype dtype) {
   if (pattern == Pattern::kCodes && dtype == HQ_E4M3) return one_period(code_from);
   if (pattern == Pattern::kScales && dtype == HQ_F32) return one_period(scale_from);
+  if (pattern == Pattern::kZeroPoints && dtype == HQ_INT32) return one_period(zero_point_from);
   if (pattern == Pattern::kValues && dtype == HQ_F32) return one_period(value_from);
   if (pattern == Pattern::kValues && (dtype == HQ_F16 || dtype == HQ_BF16)) {
     return one_period([dtype](uint64_t bits) { return narrow(value_from(bits), dtype); });

@@ -17,6 +17,7 @@ size_t footprint(const Arguments& arguments) {
   size_t total = 0;
   for (const Input& input : arguments.inputs) total += whole_pages(input.tensor.bytes());
   for (const Tensor& output : arguments.outputs) total += whole_pages(output.bytes());
+  for (const Tensor& scratch : arguments.scratch) total += whole_pages(scratch.bytes());
   return total;
 }
 
@@ -116,6 +117,7 @@ Arguments Runner::place(Arguments arguments, std::byte* memory) {
     fill(tensor.data, tensor.bytes(), pattern(kind, tensor.dtype));
   }
   std::ranges::for_each(arguments.outputs, assign);
+  std::ranges::for_each(arguments.scratch, assign);
   return arguments;
 }
 

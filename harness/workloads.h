@@ -32,7 +32,8 @@ struct Workload {
 
 std::vector<Workload> every_operator(hq_dtype dtype, Shape shape);
 
-// Every operator in bf16, then the main ones in other dtypes, with short rows and ragged edges.
+// Every operator at its usual size, and the main ones in other dtypes, with short rows and with
+// ragged edges.
 std::vector<Workload> benchmark_workloads(hq_device_type device);
 
 }  // namespace harness

@@ -7,10 +7,13 @@ add_library(halquant STATIC
   src/grid.cpp
   src/kernels.cpp
   src/launch.cpp
+  src/ops/affine.cpp
   src/ops/dequantize.cpp
   src/ops/encode.cpp
   src/ops/fp8_quant_blockwise.cpp
+  src/ops/qat.cpp
   src/ops/quantize.cpp
+  src/ops/rms_norm_quant.cpp
   src/ops/scales.cpp
   src/overlap.cpp
   src/status.cpp

@@ -3,17 +3,31 @@
 
 #include <Halide.h>
 
+#include <map>
 #include <string>
 
 namespace hq::gen {
 
+// `prefetches` says, for some buffers, how many elements ahead to fetch while outputs are stored.
 Halide::Internal::Stmt lower_for_cpu(const Halide::Internal::Stmt& stmt,
-                                     const Halide::Target& target);
+                                     const Halide::Target& target,
+                                     const std::map<std::string, Halide::Expr>& prefetches);
+
+Halide::Internal::Stmt add_prefetches(const Halide::Internal::Stmt& stmt,
+                                      const std::map<std::string, Halide::Expr>& distances);
+
+// The same narrow vector, computed with cheaper changes of width.
+Halide::Expr in_lane_pairs(const Halide::Expr& value, bool shuffles_are_cheap);
+
+Halide::Internal::Stmt tune_for_x86(const Halide::Internal::Stmt& stmt,
+                                    const Halide::Target& target);
 
 // With an undefined `vectors_are_aligned` every vector is aligned to its size, and lies wholly
 // inside or outside its tensor. Otherwise the kernel tests that condition and the edges as it runs.
 Halide::Internal::Stmt lower_for_cuda(const Halide::Internal::Stmt& stmt,
                                       const Halide::Expr& vectors_are_aligned);
+
+Halide::Internal::Stmt prune_barriers(const Halide::Internal::Stmt& kernel);
 
 // Makes a lowered module ready for the runtime's launcher, and for GPUs of compute capability `sm`
 // and later. Returns its PTX.

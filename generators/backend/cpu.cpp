@@ -1,5 +1,6 @@
-// Masked accesses on a CPU: each store gets a plain version for whole vectors, and a careful one
-// for the edge.
+// Masked accesses on a CPU. Each store gets a plain version for whole vectors and a careful one for
+// the edge. A loop that the schedule marks with never_partition() gets a second copy with no tests
+// at all, for when all of it is inside the tensors.
 #include <algorithm>
 #include <vector>
 
@@ -12,9 +13,9 @@ namespace {
 
 using ir::Stmt;
 
-Expr load(const ir::Load& like, const Expr& index, const Expr& predicate) {
-  return ir::Load::make(like.type.with_lanes(index.type().lanes()), like.name, index, like.image,
-                        like.param, predicate, {});
+Expr load(const MaskedLoad& input, const Expr& index, const Expr& predicate) {
+  return ir::Load::make(input.type.with_lanes(index.type().lanes()), input.load->name, index,
+                        input.load->image, input.load->param, predicate, {});
 }
 
 Stmt store(const ir::Store& like, const Expr& index, const Expr& value, const Expr& predicate) {
@@ -53,8 +54,90 @@ Stmt for_each_lane(const Expr& inside, const std::function<Stmt(const Expr&)>& b
   const std::string lane = ir::unique_name("lane");
   const Expr ones = Halide::cast(Halide::UInt(8, inside.type().lanes()), inside);
   const Expr count = Halide::cast<int>(ir::VectorReduce::make(ir::VectorReduce::Add, ones, 1));
-  return ir::For::make(lane, 0, count, ir::ForType::Serial, Halide::Partition::Never,
+  return ir::For::make(lane, 0, count, ir::ForType::Serial, Halide::Partition::Auto,
                        Halide::DeviceAPI::None, body(ir::Variable::make(Halide::Int(32), lane)));
+}
+
+// That each of some vectors lies wholly inside its tensor.
+class Wholeness {
+ public:
+  void require(const Expr& condition) {
+    const auto same = [&](const Expr& other) { return ir::graph_equal(other, condition); };
+    if (std::ranges::none_of(conditions_, same)) conditions_.push_back(condition);
+  }
+
+  void require_last_lane(const Expr& inside) { require(lane_of(inside, inside.type().lanes() - 1)); }
+
+  void substitute(const std::string& name, const Expr& value) {
+    for (Expr& condition : conditions_) condition = ir::graph_substitute(name, value, condition);
+  }
+
+  bool empty() const { return conditions_.empty(); }
+
+  Expr all() const {
+    Expr result = conditions_[0];
+    for (size_t n = 1; n < conditions_.size(); n++) result = result && conditions_[n];
+    return result;
+  }
+
+ private:
+  std::vector<Expr> conditions_;
+};
+
+Expr without_masks(const Expr& value, Wholeness& whole) {
+  return replace(value, [&](const Expr& part) {
+    const std::optional<MaskedLoad> input = as_masked_load(part);
+    if (!input) return Expr();
+    if (part.type().is_scalar()) return load(*input, input->index, input->inside);
+    whole.require_last_lane(input->inside);
+    return load(*input, input->index, all_lanes(part));
+  });
+}
+
+// Drops the masks of all vectors in a loop. A mask never turns true again as a coordinate grows, so
+// they all hold if they hold in the last iteration.
+class InteriorLoop : public ir::IRMutator {
+ public:
+  Wholeness whole;
+
+ private:
+  using IRMutator::visit;
+
+  Stmt visit(const ir::Store* original) override {
+    const std::optional<MaskedStore> masked = as_masked_store(*original);
+    if (masked && masked->index.type().is_scalar()) return original;
+    if (masked) whole.require_last_lane(masked->inside);
+    return store(*original, original->index,
+                 without_masks(masked ? masked->value : original->value, whole), original->predicate);
+  }
+
+  Stmt visit(const ir::LetStmt* let) override {
+    Stmt result = IRMutator::visit(let);
+    whole.substitute(let->name, let->value);
+    return result;
+  }
+
+  Stmt visit(const ir::For* loop) override {
+    const Stmt body = mutate(loop->body);
+    whole.substitute(loop->name, loop->min + loop->extent - 1);
+    return ir::For::make(loop->name, loop->min, loop->extent, loop->for_type,
+                         Halide::Partition::Auto, loop->device_api, body);
+  }
+};
+
+// Tests the kernel's flags apart from the rest, so that they can move out of the loops.
+Stmt when(const Expr& condition, Stmt body) {
+  std::vector<Expr> flags;
+  const Expr rest = ir::simplify(replace(condition, [&](const Expr& part) -> Expr {
+    if (part.as<ir::And>() != nullptr) return {};
+    const auto* negation = part.as<ir::Not>();
+    if ((negation != nullptr ? negation->a : part).as<ir::Variable>() == nullptr) return part;
+    flags.push_back(part);
+    return ir::const_true();
+  }));
+  body = ir::IfThenElse::make(rest, body);
+  for (const Expr& flag : flags) body = ir::IfThenElse::make(flag, body);
+  return body;
 }
 
 class MaskLowering : public ir::IRMutator {
@@ -66,43 +149,28 @@ class MaskLowering : public ir::IRMutator {
  private:
   using IRMutator::visit;
 
-  Stmt visit(const ir::Store* original) override {
-    const std::optional<MaskedStore> masked = as_masked_store(*original);
-    const Expr value = with_scalar_loads(masked ? masked->value : original->value);
-    const Expr index = masked ? masked->index : original->index;
-
-    std::vector<Expr> conditions;
-    const auto require_whole = [&](const Expr& inside) {
-      const Expr last = lane_of(inside, inside.type().lanes() - 1);
-      const auto same = [&](const Expr& other) { return ir::graph_equal(other, last); };
-      if (std::ranges::none_of(conditions, same)) conditions.push_back(last);
-    };
-    if (masked) require_whole(masked->inside);
-    const Expr plain_value = replace(value, [&](const Expr& part) {
-      const std::optional<MaskedLoad> input = as_masked_load(part);
-      if (!input) return Expr();
-      require_whole(input->inside);
-      return load(*input->load, input->index, all_lanes(part));
-    });
-
-    Stmt plain = store(*original, index, plain_value, original->predicate);
-    if (conditions.empty()) return plain;
-    Expr whole = conditions[0];
-    for (size_t n = 1; n < conditions.size(); n++) whole = whole && conditions[n];
-    if (masked && index.type().is_scalar() && plain_value.same_as(value)) {
-      return ir::IfThenElse::make(whole, plain);
-    }
-    Stmt careful = at_edge(*original, index, value, masked ? masked->inside : Expr());
-    if (masked) careful = ir::IfThenElse::make(lane_of(masked->inside, 0), careful);
-    return ir::IfThenElse::make(whole, plain, careful);
+  Stmt visit(const ir::For* loop) override {
+    Stmt careful = IRMutator::visit(loop);
+    if (loop->partition_policy != Halide::Partition::Never) return careful;
+    InteriorLoop interior;
+    const Stmt plain = mutate(interior.mutate(Stmt(loop)));
+    if (interior.whole.empty()) return careful;
+    return ir::IfThenElse::make(interior.whole.all(), plain, careful);
   }
 
-  static Expr with_scalar_loads(const Expr& value) {
-    return replace(value, [](const Expr& part) {
-      const std::optional<MaskedLoad> input = as_masked_load(part);
-      if (!input || part.type().is_vector()) return Expr();
-      return load(*input->load, input->index, input->inside);
-    });
+  Stmt visit(const ir::Store* original) override {
+    const std::optional<MaskedStore> masked = as_masked_store(*original);
+    const Expr value = masked ? masked->value : original->value;
+    const Expr index = masked ? masked->index : original->index;
+
+    Wholeness whole;
+    if (masked) whole.require_last_lane(masked->inside);
+    Stmt plain = store(*original, index, without_masks(value, whole), original->predicate);
+    if (whole.empty()) return plain;
+    if (index.type().is_scalar()) return when(whole.all(), plain);
+    Stmt careful = at_edge(*original, index, value, masked ? masked->inside : Expr());
+    if (masked) careful = ir::IfThenElse::make(lane_of(masked->inside, 0), careful);
+    return ir::IfThenElse::make(whole.all(), plain, careful);
   }
 
   Stmt at_edge(const ir::Store& original, const Expr& index, const Expr& value,
@@ -112,21 +180,24 @@ class MaskLowering : public ir::IRMutator {
     const Expr careful_value = replace(value, [&](const Expr& part) {
       const std::optional<MaskedLoad> input = as_masked_load(part);
       if (!input) return Expr();
+      if (part.type().is_scalar()) return load(*input, input->index, input->inside);
       const Expr zero = ir::make_zero(part.type());
       if (has_masks_) {
-        return select(input->inside, load(*input->load, input->index, input->inside), zero);
+        // Even with no lanes, a masked load from an unmapped page takes hundreds of cycles.
+        return either(lane_of(input->inside, 0),
+                      select(input->inside, load(*input, input->index, input->inside), zero), zero);
       }
       const Scratch& scratch = scratches.emplace_back(part.type());
       steps.push_back(scratch.write(scratch.whole(), zero));
       const Stmt copy = for_each_lane(input->inside, [&](const Expr& lane) {
         const Expr from = dense_base(input->index) + lane;
-        return scratch.write(lane, load(*input->load, from, ir::const_true()));
+        return scratch.write(lane, load(*input, from, ir::const_true()));
       });
       steps.push_back(ir::IfThenElse::make(lane_of(input->inside, 0), copy));
       return scratch.read(scratch.whole());
     });
 
-    if (!inside.defined() || index.type().is_scalar()) {
+    if (!inside.defined()) {
       steps.push_back(store(original, index, careful_value, original.predicate));
     } else if (has_masks_) {
       steps.push_back(store(original, index, careful_value, inside));
@@ -147,8 +218,11 @@ class MaskLowering : public ir::IRMutator {
 
 }  // namespace
 
-Stmt lower_for_cpu(const Stmt& stmt, const Halide::Target& target) {
-  return ir::common_subexpression_elimination(MaskLowering(target).mutate(isolate_stores(stmt)));
+Stmt lower_for_cpu(const Stmt& stmt, const Halide::Target& target,
+                   const std::map<std::string, Expr>& prefetches) {
+  Stmt result = add_prefetches(isolate_stores(stmt), prefetches);
+  result = tune_for_x86(MaskLowering(target).mutate(result), target);
+  return ir::common_subexpression_elimination(ir::hoist_loop_invariant_if_statements(result));
 }
 
 }  // namespace hq::gen

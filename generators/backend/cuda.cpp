@@ -87,13 +87,8 @@ class Words {
   int count_;
 };
 
-Expr either(const Expr& condition, const Expr& if_true, const Expr& if_false) {
-  return ir::Call::make(if_true.type(), ir::Call::if_then_else, {condition, if_true, if_false},
-                        ir::Call::PureIntrinsic);
-}
-
-Expr load_element(const ir::Load& like, const Expr& index) {
-  return ir::Load::make(like.type.element_of(), like.name, index, like.image, like.param,
+Expr load_element(const ir::Load& like, Type type, const Expr& index) {
+  return ir::Load::make(type.element_of(), like.name, index, like.image, like.param,
                         ir::const_true(), {});
 }
 
@@ -146,16 +141,15 @@ class VectorLowering : public ir::IRMutator {
   }
 
   Stmt visit(const ir::IfThenElse* branch) override {
-    // Halide's guards keep spare threads from loading, but the two sides of a choice share loads.
-    if (branch->else_case.defined()) return IRMutator::visit(branch);
-    return ir::IfThenElse::make(branch->condition, with_loads_first(branch->then_case));
+    return ir::IfThenElse::make(branch->condition, with_loads_first(branch->then_case),
+                                with_loads_first(branch->else_case));
   }
 
   Stmt visit(const ir::Store* store) override {
     if (!ir::is_const_one(store->predicate)) refuse("a predicated store", store->predicate);
     const std::optional<MaskedStore> masked = as_masked_store(*store);
     const Lanes values = lanes(masked ? masked->value : store->value);
-    const Type type = store->value.type();
+    const Type type = values[0].type().with_lanes(static_cast<int>(values.size()));
     const Expr index = masked ? masked->index : store->index;
 
     const auto by_words = [&] {
@@ -199,17 +193,17 @@ class VectorLowering : public ir::IRMutator {
         words.unpack(words.load(*load, dense_base(load->index), word), result);
       }
     } else {
-      for (const Expr& index : lanes(load->index)) result.push_back(load_element(*load, index));
+      for (const Expr& index : lanes(load->index)) result.push_back(load_element(*load, load->type, index));
     }
     return result;
   }
 
   Lanes input_lanes(const MaskedLoad& masked) {
-    const Type type = masked.load->type;
+    const Type type = masked.type;
     Lanes elements(type.lanes());
     if (aligned_.defined() || !Words::fit(type)) {
       for (int lane = 0; lane < type.lanes(); lane++) {
-        const Expr element = load_element(*masked.load, lane_of(masked.index, lane));
+        const Expr element = load_element(*masked.load, type, lane_of(masked.index, lane));
         elements[lane] = either(lane_of(masked.inside, lane), element, ir::make_zero(element.type()));
       }
     }
@@ -291,7 +285,7 @@ class KernelLowering : public ir::IRMutator {
   Stmt visit(const ir::For* loop) override {
     if (!ir::is_gpu(loop->for_type)) return IRMutator::visit(loop);
     const Stmt kernel = VectorLowering(aligned_).mutate(isolate_stores(fold_tall_grid(*loop)));
-    return ir::common_subexpression_elimination(kernel);
+    return prune_barriers(ir::common_subexpression_elimination(kernel));
   }
 
   Expr aligned_;

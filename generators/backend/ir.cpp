@@ -49,10 +49,12 @@ Expr assuming(const Expr& condition, bool holds, const Expr& value) {
   });
 }
 
-bool has_masked_load(const Expr& value) {
+// Masked, or lifted out of its mask because several masks share it.
+bool has_input_load(const Expr& value) {
   bool found = false;
   replace(value, [&](const Expr& part) {
-    found = found || as_marker(part, kLoadIf) != nullptr;
+    const auto* load = part.as<ir::Load>();
+    found = found || (load != nullptr && load->param.defined());
     return Expr();
   });
   return found;
@@ -65,7 +67,7 @@ class StoreIsolator : public ir::IRMutator {
   ir::Stmt visit(const ir::LetStmt* let) override {
     const Expr value = expanded(let->value);
     if (value.type().is_scalar() && !first_uniform_condition(value).defined() &&
-        !has_masked_load(value)) {
+        !has_input_load(value)) {
       return ir::LetStmt::make(let->name, ir::common_subexpression_elimination(value),
                                mutate(let->body));
     }
@@ -111,7 +113,7 @@ std::optional<MaskedLoad> as_masked_load(const Expr& expr) {
   if (load == nullptr) refuse("load_if() needs an element of an input", expr);
   const Expr index = call->args.size() > 2 ? call->args[2] : load->index;
   if (!dense_base(index).defined()) refuse("a masked load must be dense", expr);
-  return MaskedLoad{call->args[0], index, load};
+  return MaskedLoad{call->args[0], index, call->type, load};
 }
 
 std::optional<MaskedStore> as_masked_store(const ir::Store& store) {

@@ -12,10 +12,11 @@ namespace hq::gen {
 using Halide::Expr;
 namespace ir = Halide::Internal;
 
-// A load_if() or a store_if(), taken apart. `index` is the place in `buffer`.
+// A load_if() or a store_if(), taken apart. `load` only names the buffer.
 struct MaskedLoad {
   Expr inside;
   Expr index;
+  Halide::Type type;
   const ir::Load* load;
 };
 
@@ -31,6 +32,12 @@ std::optional<MaskedStore> as_masked_store(const ir::Store& store);
 
 // The first index of an access to consecutive elements; undefined for any other vector.
 Expr dense_base(const Expr& index);
+
+// A select that computes only the chosen side.
+inline Expr either(const Expr& condition, const Expr& if_true, const Expr& if_false) {
+  return ir::Call::make(if_true.type(), ir::Call::if_then_else, {condition, if_true, if_false},
+                        ir::Call::PureIntrinsic);
+}
 
 // One lane of an index or a condition.
 Expr lane_of(const Expr& vector, int lane);

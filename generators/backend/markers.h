@@ -22,20 +22,26 @@ inline Expr marker(Halide::Type type, const char* name, const std::vector<Expr>&
 // Pipelines run over whole tiles, and these two keep them inside the caller's tensors. Along a
 // vector, `inside` must hold for a prefix of the lanes.
 
-// An element of an input buffer, or zero without touching memory.
-inline Expr load_if(const Expr& inside, const Expr& element) {
-  return marker(element.type(), kLoadIf, {inside, element});
+// An element of an input buffer, or zero without touching memory. It is read as `type`, which need
+// not be the buffer's: some dtypes are known only when the kernel runs.
+inline Expr load_if(const Expr& inside, const Expr& element, Halide::Type type) {
+  return marker(type, kLoadIf, {inside, element});
 }
 
-// The whole definition of an output: `value`, or no store.
+// The whole definition of an output of `buffer_type`: `value`, in its own type, or no store.
+inline Expr store_if(const Expr& inside, const Expr& value, Halide::Type buffer_type) {
+  return marker(buffer_type, kStoreIf, {inside, value});
+}
+
 inline Expr store_if(const Expr& inside, const Expr& value) {
-  return marker(value.type(), kStoreIf, {inside, value});
+  return store_if(inside, value, value.type());
 }
 
 // The same for layouts that strides cannot express: `offset` counts elements from the start of
 // the buffer, and replaces the element's own place. Never vectorized.
-inline Expr load_if_at(const Expr& inside, const Expr& offset, const Expr& element) {
-  return marker(element.type(), kLoadIf, {inside, element, offset});
+inline Expr load_if_at(const Expr& inside, const Expr& offset, const Expr& element,
+                       Halide::Type type) {
+  return marker(type, kLoadIf, {inside, element, offset});
 }
 
 inline Expr store_if_at(const Expr& inside, const Expr& offset, const Expr& value) {

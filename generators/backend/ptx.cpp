@@ -9,38 +9,59 @@ namespace hq::gen {
 namespace {
 
 struct Instruction {
-  const char* stand_in;  // The suffix of a division, in LLVM and in PTX.
-  const char* ptx;       // $1 is the result; $2 and $3 are the operands.
+  const char* stand_in;  // Its name in LLVM and in PTX.
+  const char* ptx;       // $1 is the result, and the operands follow.
+
+  Expr operator()(const std::vector<Expr>& operands) const {
+    const std::string name = std::string("llvm.nvvm.") + stand_in + ".f";
+    return marker(Halide::Float(32), name.c_str(), operands);
+  }
 };
 
-// In the order of Conversion.
-constexpr std::array<Instruction, 4> kInstructions{{
-    {"rz", "{ .reg .b16 p; cvt.rn.satfinite.e4m3x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"},
-    {"rm", "{ .reg .b16 p; cvt.rn.satfinite.e5m2x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"},
-    {"rp", "cvt.rn.bf16x2.f32 $1, $3, $2;"},
-    {"rz.ftz", "{ .reg .b16 p; cvt.u16.u32 p, $2; cvt.rn.f16x2.e4m3x2 $1, p; }"},
+// The conversions come first, in their order.
+constexpr std::array<Instruction, 6> kInstructions{{
+    {"div.rz", "{ .reg .b16 p; cvt.rn.satfinite.e4m3x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"},
+    {"div.rm", "{ .reg .b16 p; cvt.rn.satfinite.e5m2x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"},
+    {"div.rp", "cvt.rn.bf16x2.f32 $1, $3, $2;"},
+    {"div.rz.ftz", "{ .reg .b16 p; cvt.u16.u32 p, $2; cvt.rn.f16x2.e4m3x2 $1, p; }"},
+    {"fma.rz", "{ .reg .f32 division; neg.f32 division, $4; fma.rn.f32 $1, $2, $3, division; }"},
+    {"fma.rm", "{ .reg .f32 division; neg.f32 division, $2; fma.rn.f32 $1, division, $3, $4; }"},
 }};
+constexpr const Instruction& kExcess = kInstructions[4];
+constexpr const Instruction& kShortfall = kInstructions[5];
 
 }  // namespace
 
 Expr convert_pair(Conversion conversion, const Expr& first, const Expr& second) {
   using Halide::cast;
-  std::vector<Expr> operands{first, second};
-  if (conversion == Conversion::kE4m3ToF16) {
-    const Expr both = from_bits(cast<uint32_t>(first) | (cast<uint32_t>(second) << 8));
-    operands = {both, both};
-  }
-  const std::string name = std::string("llvm.nvvm.div.") +
-                           kInstructions.at(static_cast<size_t>(conversion)).stand_in + ".f";
-  return to_bits(marker(Halide::Float(32), name.c_str(), operands));
+  const Instruction& instruction = kInstructions.at(static_cast<size_t>(conversion));
+  if (conversion != Conversion::kE4m3ToF16) return to_bits(instruction({first, second}));
+  const Expr both = from_bits(cast<uint32_t>(first) | (cast<uint32_t>(second) << 8));
+  return to_bits(instruction({both, both}));
+}
+
+Expr unfused_product(const Expr& left, const Expr& right) {
+  return marker(Halide::Float(32), "llvm.nvvm.mul.rn.f", {left, right});
+}
+
+Expr fused_excess(const Expr& left, const Expr& right, const Expr& other) {
+  return kExcess({left, right, other});
+}
+
+Expr fused_shortfall(const Expr& left, const Expr& right, const Expr& other) {
+  return kShortfall({left, right, other});
 }
 
 std::string finish_ptx(std::string ptx, int sm) {
   for (const Instruction& instruction : kInstructions) {
-    const std::regex stand_in(std::string("div\\.") + instruction.stand_in +
-                              R"(\.f32\s+([%\w]+), ([%\w]+), ([%\w]+);)");
+    const std::string name = std::string(instruction.stand_in) + ".f32";
+    if (ptx.find(name) == std::string::npos) continue;
+    const std::regex stand_in(name + R"(\s+([%\w]+), ([%\w]+), ([%\w]+)(?:, ([%\w]+))?;)");
     ptx = std::regex_replace(ptx, stand_in, instruction.ptx);
   }
+  // No schedule has larger blocks. Room for two of them leaves a thread 64 registers.
+  const size_t body = ptx.find("\n{", ptx.find(".entry"));
+  ptx.insert(body, "\n.maxntid 512, 1, 1\n.minnctapersm 2");
   if (sm >= 89) {
     ptx = std::regex_replace(ptx, std::regex(R"(\.version [\d.]+\s+\.target sm_\d+)"),
                              ".version 8.1\n.target sm_" + std::to_string(sm));

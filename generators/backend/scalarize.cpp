@@ -1,5 +1,6 @@
 #include "backend/scalarize.h"
 
+#include "backend/division.h"
 #include "backend/ir.h"
 #include "backend/markers.h"
 #include "backend/ptx.h"
@@ -46,10 +47,8 @@ class LaneOfNode : public ir::IRMutator {
     std::vector<Expr> args;
     args.reserve(op->args.size());
     for (const Expr& arg : op->args) args.push_back(mutate(arg));
-    // On PTX even a strict product is fused into a following sum. This one cannot be.
-    if (op->is_intrinsic(ir::Call::strict_mul)) {
-      return marker(Halide::Float(32), "llvm.nvvm.mul.rn.f", args);
-    }
+    if (op->is_intrinsic(ir::Call::strict_mul)) return unfused_product(args[0], args[1]);
+    if (op->name == "sqrt_f32") return marker(Halide::Float(32), "llvm.nvvm.sqrt.rn.f", args);
     return ir::Call::make(op->type.element_of(), op->name, args, op->call_type);
   }
 
@@ -68,6 +67,11 @@ Scalarizer::Lanes Scalarizer::compute(const Expr& expr) {
   if (Lanes loaded = load_lanes_(expr); !loaded.empty()) return loaded;
   if (const auto* shuffle = expr.as<ir::Shuffle>()) return shuffled(*shuffle);
   if (const ir::Call* call = as_marker(expr, kConvert)) return converted(*call);
+  if (const auto* division = ir::Call::as_intrinsic(expr, {ir::Call::strict_div})) {
+    if (const auto* divisor = division->args[1].as<ir::Broadcast>()) {
+      return divide_all(lanes(division->args[0]), lanes(divisor->value)[0]);
+    }
+  }
   Lanes result(expr.type().lanes());
   for (int lane = 0; lane < expr.type().lanes(); lane++) {
     result[lane] = LaneOfNode(*this, lane).rebuild(expr);

@@ -16,6 +16,10 @@ inline Expr u32(uint32_t value) { return Expr(value); }
 inline Expr to_bits(const Expr& value) { return Halide::reinterpret<uint32_t>(value); }
 inline Expr from_bits(const Expr& bits) { return Halide::reinterpret<float>(bits); }
 
+inline Expr plain_nan(const Expr& value) {
+  return from_bits(select(is_nan(value), u32(kNanBits), to_bits(value)));
+}
+
 // The bits of a float of any width without the sign. They order as the absolute values do, with
 // NaN above infinity, so their maximum keeps a NaN where a float maximum may drop it. The result is
 // signed, because SSE2 has no unsigned 16-bit maximum.

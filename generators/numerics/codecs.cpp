@@ -1,6 +1,7 @@
 #include "numerics/codecs.h"
 
 #include <bit>
+#include <stdexcept>
 
 #include "backend/markers.h"
 
@@ -12,6 +13,8 @@ using Halide::reinterpret;
 
 Expr u16(uint16_t value) { return Expr(value); }
 Expr u8(uint8_t value) { return Expr(value); }
+
+Expr high_half(const Expr& value) { return cast<uint16_t>(to_bits(value) >> 16); }
 
 // An IEEE-like format with subnormals.
 struct Minifloat {
@@ -36,20 +39,21 @@ Expr encode_minifloat(const Minifloat& format, const Expr& value) {
   const uint32_t code_mask = (1U << format.bits) - 1;
   const uint32_t rebias = -(static_cast<uint32_t>(lowest_binade) >> dropped) & code_mask;
   const Expr sum = to_bits(from_bits(clamped) + from_bits(binade + u32((dropped << 23) + rebias)));
-  const Expr sign = (to_bits(value) >> (32 - format.bits)) & u32(1U << (format.bits - 1));
-  return cast(Halide::UInt(format.bits), (sum + (binade >> u32(dropped))) | sign);
+  // The rest needs only half as many bits, and so half as many vectors.
+  const Expr sign = high_half(value) >> (16 - format.bits) & u16(1U << (format.bits - 1));
+  return cast(Halide::UInt(format.bits), cast<uint16_t>(sum + (binade >> u32(dropped))) | sign);
 }
 
+// The high half goes up if the low one is above 0x8000, or is just that and the high one is odd.
 Expr encode_bf16(const Expr& value) {
-  const Expr bits = to_bits(value);
-  return cast<uint16_t>((bits + u32(0x7FFF) + ((bits >> 16) & u32(1))) >> 16);
+  const Expr high = high_half(value);
+  const Expr low = cast<uint16_t>(to_bits(value));
+  return select((low | (high & u16(1))) > u16(0x8000), high + u16(1), high);
 }
 
 // Floats near 1.5 * 2^23 are whole numbers apart.
-constexpr float kRounder = 0x1.8p23F;
-
 Expr encode_int8(const Expr& value) {
-  return cast<uint8_t>(to_bits(max(min(value, 127.F), -128.F) + kRounder));
+  return cast<uint8_t>(to_bits(max(min(value, 127.F), -128.F) + 0x1.8p23F));
 }
 
 // HiFloat8 counts outwards from 1 in both directions. With n = |exponent| and three mantissa bits
@@ -57,7 +61,7 @@ Expr encode_int8(const Expr& value) {
 // every fourth one after that; `rank` numbers the steps that it keeps, from 0 to 63.
 Expr encode_hif8(const Expr& value) {
   // Ties go away from zero, so the low half of the float never matters.
-  const Expr top = cast<uint16_t>(to_bits(value) >> 16);
+  const Expr top = high_half(value);
   const Expr centred = min(magnitude(top), (127 + 15) << 7) - (127 << 7);
   const auto signed16 = [](int constant) { return cast<int16_t>(constant); };
   const auto steps_of = [&](const Expr& bits) {
@@ -128,8 +132,15 @@ Expr Codecs::decode(DType dtype, const Expr& bits) const {
       return decode_bf16(hif8_to_bf16(bits));
     case DType::kInt8:
       return cast<float>(reinterpret<int8_t>(bits));
+    case DType::kInt32:
+      return cast<float>(reinterpret<int32_t>(bits));
   }
   return {};
+}
+
+Expr Codecs::encode_result(DType dtype, const Expr& value) const {
+  // Such a NaN has nothing in its low half to carry into the high one.
+  return encode(dtype, value, dtype == DType::kBf16 ? Halide::Internal::const_false() : is_nan(value));
 }
 
 Expr Codecs::encode(DType dtype, const Expr& value) const {
@@ -156,10 +167,18 @@ Expr Codecs::encode(DType dtype, const Expr& value, const Expr& value_is_nan) co
       return select(value_is_nan, u8(0x80), encode_hif8(value));
     case DType::kInt8:
       return select(value_is_nan, u8(0), encode_int8(value));
+    case DType::kInt32:
+      break;
   }
-  return {};
+  throw std::logic_error("nothing is encoded as int32");
 }
 
-Expr round_small(const Expr& value) { return (value + kRounder) - kRounder; }
+Expr Codecs::round_to_integer(const Expr& value) const {
+  if (hardware_.rounding) return round(value);
+  // Halide's own goes through int32 here. Floats from 2^23 on are whole already.
+  const Expr absolute = from_bits(magnitude(to_bits(value)));
+  const Expr rounded = select(absolute < 0x1p23F, (absolute + 0x1p23F) - 0x1p23F, absolute);
+  return from_bits(to_bits(rounded) | (to_bits(value) & u32(0x80000000)));
+}
 
 }  // namespace hq::gen

@@ -13,13 +13,14 @@ struct Hardware {
   bool f16 = false;
   bool bf16 = false;
   bool fp8 = false;
+  bool rounding = false;
 };
 
 class Codecs {
  public:
   explicit Codecs(Hardware hardware) : hardware_(hardware) {}
 
-  // Exact.
+  // Exact, except that an int32 may be rounded.
   Expr decode(DType dtype, const Expr& bits) const;
 
   // Rounds, and saturates if `dtype` is a code format.
@@ -28,13 +29,17 @@ class Codecs {
   // The same, for a caller that knows more cheaply than by looking whether `value` is NaN.
   Expr encode(DType dtype, const Expr& value, const Expr& value_is_nan) const;
 
+  // The same, for the result of arithmetic on codes, on values of `dtype` and on operands that went
+  // through plain_nan().
+  Expr encode_result(DType dtype, const Expr& value) const;
+
+  // To the nearest integer, ties to even.
+  Expr round_to_integer(const Expr& value) const;
+
  private:
   Expr decode_f16(const Expr& bits) const;
 
   Hardware hardware_;
 };
-
-// To the nearest integer, ties to even, for |value| below 2^22. Zero loses its sign.
-Expr round_small(const Expr& value);
 
 }  // namespace hq::gen

@@ -7,40 +7,31 @@ namespace {
 
 class Dequantize : public Kernel<Dequantize> {
  public:
-  DTypeParam input{"input"};
-  DTypeParam output{"output"};
-
   Input<bool> tiles{"tiles"};  // Blocks of 128 rows rather than one.
-  // `scales` and `exponents` are the same tensor, as floats and as ue8m0 bytes. This says which.
-  Input<bool> packed{"packed"};
-  InputTensor codes{"codes"};
-  InputTensor scales{"scales"};
-  InputTensor exponents{"exponents"};
-  OutputTensor result{"result"};
+  InputTensor codes{"codes", kDims};
+  AnyTensor scales{"scales"};  // f32, or int32 words of ue8m0 bytes.
+  OutputTensor result{"result", kDims};
 
   void configure() {
     codes.set_type(storage_type(input));
-    scales.set_type(Halide::Float(32));
-    exponents.set_type(Halide::UInt(8));
     result.set_type(storage_type(output));
   }
 
   void generate() {
-    set_layout(scales, kAnyStrides);
-    set_layout(exponents, kAnyStrides);
-    const Expr exists = b < values.blocks && y < values.rows;
-    const Expr scale_row = select(tiles, y / kTileSide, y);
-    const Expr plain = load_if(exists && !packed, scales(0, b, scale_row, z));
-    const Expr byte =
-        load_if_at(exists && packed, packed_offset(exponents, 1), exponents(0, b, y, z));
+    set_layout(scales.bits, kAnyStrides);
+    const Expr packed = scales.is(DType::kInt32);
+    const Expr element = scales.bits(0, b, select(tiles, y / kTileSide, y), z);
+    const Expr plain = load_if(block_exists() && !packed, element, Halide::UInt(32));
+    const Expr byte = load_if_at(block_exists() && packed, packed_offset(scales.bits, 1), element,
+                                 Halide::UInt(8));
     Func scale("scale");
-    scale(i, b, y, z) = uniform_select(packed, decode_ue8m0(byte), plain);
+    scale(i, b, y, z) = select(packed, decode_ue8m0(byte), plain_nan(from_bits(plain)));
 
     const Expr value = codecs().decode(input, padded(codes)(i, b, y, z)) * scale(0, b, y, z);
     Stages stages;
     stages.streamed = {codes};
-    stages.shared = {{Scope::kRow, scale}};
-    stages.elements = {define_elements(result, codecs().encode(output, value))};
+    stages.parameters = {scale};
+    stages.elements = {define_elements(result, codecs().encode_result(output, value))};
     finish(*make_schedule(Pattern::kMap, space()), stages);
   }
 };

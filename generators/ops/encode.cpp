@@ -6,11 +6,8 @@ namespace {
 
 class Encode : public Kernel<Encode> {
  public:
-  DTypeParam input{"input"};
-  DTypeParam output{"output"};
-
-  InputTensor x{"x"};
-  OutputTensor codes{"codes"};
+  InputTensor x{"x", kDims};
+  OutputTensor codes{"codes", kDims};
 
   void configure() {
     x.set_type(storage_type(input));

@@ -8,8 +8,6 @@ namespace {
 
 class Quantize : public Kernel<Quantize> {
  public:
-  DTypeParam input{"input"};
-  DTypeParam output{"output"};
   Halide::GeneratorParam<bool> tiles{"tiles", false};  // Blocks of 128 rows rather than one.
   Halide::GeneratorParam<bool> transposed{"transposed", false};
 
@@ -23,7 +21,7 @@ class Quantize : public Kernel<Quantize> {
   // `scales` and `exponents` are the same tensor, as floats and as ue8m0 bytes. This says which.
   Input<bool> packed{"packed"};
   Input<bool> transposed_only{"transposed_only"};
-  InputTensor x{"x"};
+  InputTensor x{"x", kDims};
 
   void configure() {
     x.set_type(storage_type(input));
@@ -57,11 +55,9 @@ class Quantize : public Kernel<Quantize> {
   };
 
   Outputs add_outputs(const std::string& suffix) {
-    const auto add = [&](const std::string& name, Halide::Type type) {
-      return add_output<Halide::Buffer<void, 4>>(name + suffix, type);
-    };
-    return {add("codes", storage_type(output)), add("scales", Halide::Float(32)),
-            add("exponents", Halide::UInt(8))};
+    return {add_output_tensor("codes" + suffix, storage_type(output)),
+            add_output_tensor("scales" + suffix, Halide::Float(32)),
+            add_output_tensor("exponents" + suffix, Halide::UInt(8))};
   }
 
   // The factor and the stored scale of each block.
@@ -72,7 +68,8 @@ class Quantize : public Kernel<Quantize> {
     const Expr amax = codecs().decode(input, reinterpret(storage_type(input), largest));
     const Expr factor = rule_.factor(amax);
     Func scaling("scaling");
-    scaling(i, b, y, z) = {factor, rule_.stored_scale(factor)};
+    const Expr is_padding = !covers(values, scope);
+    scaling(i, b, y, z) = {factor, select(is_padding, 1.F, rule_.stored_scale(factor))};
     stages_.shared.push_back({scope, scaling});
     return {scope, scaling};
   }
@@ -89,14 +86,10 @@ class Quantize : public Kernel<Quantize> {
     return codecs().encode(output, scaled, is_nan(factor));
   }
 
-  // A scale of padding is 1.
-  Expr scale_or_one(const Scoped& scaling, const Expr& row, const Expr& tile) const {
-    return select(i < columns_of(values, b) || (i == 0 && b < values.blocks),
-                  select(row < values.rows, at(scaling, row, tile)[1], 1.F), 1.F);
-  }
-
-  Expr covers(const Extent& extent, const Expr& row) const {
-    return row < extent.rows && (i < columns_of(extent, b) || (i == 0 && b < extent.blocks));
+  // Whether `extent` reaches the row, column or tile at (i, b, y).
+  Expr covers(const Extent& extent, Scope scope) const {
+    const Expr row = scope == Scope::kRow ? Expr(y) : y * kTileSide;
+    return row < extent.rows && (scope == Scope::kColumn ? i < columns_of(extent, b) : b < extent.blocks);
   }
 
   void define_direct(const Scoped& scaling) {
@@ -105,14 +98,7 @@ class Quantize : public Kernel<Quantize> {
     set_layout(*direct_.codes, kDenseColumns);
     stages_.elements = {*direct_.codes};
 
-    const Expr row = tiles ? y * kTileSide : Expr(y);
-    (*direct_.scales)(i, b, y, z) =
-        store_if(!packed && covers(scales_extent, row), scale_or_one(scaling, row, y));
-    // With tiles, each row repeats its tile's byte.
-    (*direct_.exponents)(i, b, y, z) =
-        store_if_at(packed && covers(scales_extent, y), packed_offset(*direct_.scales, 1),
-                    encode_ue8m0(scale_or_one(scaling, y, y / kTileSide)));
-    add_statistics(direct_, scaling.scope, Scope::kRow);
+    define_scales(direct_, scales_extent, scaling, Scope::kRow, 1);
   }
 
   void define_transposed(const Scoped& scaling) {
@@ -123,20 +109,25 @@ class Quantize : public Kernel<Quantize> {
     set_layout(*transposed_.codes, kDenseRows);
     stages_.transposed = {{*transposed_.codes, codes}};
 
-    const Expr row = y * kTileSide;
-    const Expr scale = scale_or_one(scaling, row, y);
-    (*transposed_.scales)(i, b, y, z) = store_if(!packed && covers(scales_t_extent, row), scale);
-    (*transposed_.exponents)(i, b, y, z) =
-        store_if_at(packed && covers(scales_t_extent, row),
-                    packed_offset(*transposed_.scales, 2), encode_ue8m0(scale));
-    add_statistics(transposed_, scaling.scope, Scope::kColumn);
+    define_scales(transposed_, scales_t_extent, scaling, Scope::kColumn, 2);
   }
 
-  void add_statistics(const Outputs& outputs, Scope of_scales, Scope of_exponents) {
-    set_layout(*outputs.scales, kAnyStrides);
-    set_layout(*outputs.exponents, kAnyStrides);
-    stages_.statistics.push_back({of_scales, *outputs.scales});
-    stages_.statistics.push_back({of_exponents, *outputs.exponents});
+  // Packed scales have an entry for each `line`, a row or a column, even if a whole tile shares one.
+  void define_scales(const Outputs& outputs, const Extent& extent, const Scoped& scaling, Scope line,
+                     int packed_dim) {
+    OutputTensor& scales = *outputs.scales;
+    scales(i, b, y, z) = store_if(!packed && covers(extent, scaling.scope),
+                                  at(scaling, y, y)[1]);
+    set_layout(scales, kAnyStrides);
+    stages_.statistics.push_back({scaling.scope, scales});
+
+    Expr scale = at(scaling, y, line == Scope::kRow ? y / kTileSide : y)[1];
+    if (tiles) scale = select(covers(values, line), scale, 1.F);
+    OutputTensor& exponents = *outputs.exponents;
+    exponents(i, b, y, z) = store_if_at(packed && covers(extent, line),
+                                        packed_offset(scales, packed_dim), encode_ue8m0(scale));
+    set_layout(exponents, kAnyStrides);
+    stages_.statistics.push_back({line, exponents});
   }
 
   Outputs direct_;

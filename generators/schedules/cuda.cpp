@@ -4,6 +4,7 @@
 // kernel use the same dimensions in the same order.
 #include <algorithm>
 
+#include "numerics/sum.h"
 #include "schedules/schedule.h"
 
 namespace hq::gen {
@@ -45,18 +46,28 @@ class CudaSchedule : public Schedule {
   // Unaligned tensors are still mostly aligned to four elements.
   int lanes_for(int widest) const { return size_class_.aligned ? widest : 4; }
 
+  // One word of the widest tensor.
+  int lanes_for(const Stages& stages) const {
+    int bytes = stages.elements[0].type().bytes();
+    for (const Halide::ImageParam& input : stages.streamed) {
+      bytes = std::max(bytes, input.type().bytes());
+    }
+    return lanes_for(16 / bytes);
+  }
+
   // Puts all outputs in the first one's launch. Each has the loops (b, down, z) outermost.
   Func launch(const std::vector<Func>& outputs) const {
     for (Func output : outputs) {
-      output.gpu_blocks(b, down, z);
+      output.gpu_blocks(b, down, z).never_partition_all();
       if (!output.function().same_as(outputs[0].function())) output.compute_with(outputs[0], b);
     }
     for (Func func : shared_) func.compute_at(outputs[0], b).store_in(MemoryType::GPUShared);
     return outputs[0];
   }
 
+  // Halide puts these end to end, so each has to be a whole number of 16-byte words.
   Func in_shared_memory(const Func& func, const Expr& width, const Expr& rows) {
-    return shared_.emplace_back(with_extents(func, width, 1, rows));
+    return shared_.emplace_back(with_extents(func, width, 1, rows).align_storage(y, 8));
   }
 
   Func by_rows(Func output, const Expr& width, const Expr& rows, const Expr& rows_a_block) const {
@@ -78,11 +89,7 @@ class MapSchedule : public CudaSchedule {
   void apply(const Stages& stages) override {
     constexpr int kSteps = 4;
     Func first = stages.elements[0];
-    int bytes = first.type().bytes();
-    for (const Halide::ImageParam& input : stages.streamed) {
-      bytes = std::max(bytes, input.type().bytes());
-    }
-    const int lanes = lanes_for(16 / bytes);
+    const int lanes = lanes_for(stages);
     const Expr vectors = ceil_div(space_.width, lanes);
     const Expr groups = ceil_div(space_.blocks, kSteps);
     const Expr groups_a_block = ceil_div(groups, ceil_div(groups, max(kThreads / vectors, 1)));
@@ -94,7 +101,29 @@ class MapSchedule : public CudaSchedule {
     first.split(b, across, thread_y, groups_a_block, kWhole).split(y, down, member, rows, kWhole);
     first.reorder(lane, step, thread, thread_y, member, across, down).vectorize(lane).unroll(step);
     first.gpu_threads(thread, thread_y, member).gpu_blocks(across, down, z);
-    for (Scoped shared : stages.shared) shared.func.compute_at(first, step);
+  }
+};
+
+// A thread works out the parameters of a few columns, and takes them down a few rows.
+class ColumnMapSchedule : public CudaSchedule {
+ public:
+  using CudaSchedule::CudaSchedule;
+
+  void apply(const Stages& stages) override {
+    constexpr int kSteps = 4;
+    constexpr int kTurns = 2;
+    Func first = stages.elements[0];
+    const int lanes = lanes_for(stages);
+    const Expr vectors = ceil_div(space_.width, lanes);
+    const Expr runs = clamp(kThreads / vectors, 1, ceil_div(space_.rows, kSteps * kTurns));
+
+    cover(first, {vectors * lanes, space_.blocks, round_up(space_.rows, runs * kSteps * kTurns),
+                  space_.batch});
+    first.split(i, thread, lane, lanes, kWhole).split(y, y, step, kSteps, kWhole);
+    first.split(y, y, turn, kTurns, kWhole).split(y, down, member, runs, kWhole);
+    first.reorder(lane, step, turn, thread, member, b, down).vectorize(lane).unroll(step);
+    first.gpu_threads(thread, member).gpu_blocks(b, down, z);
+    for (Func parameters : stages.parameters) parameters.compute_at(first, thread).unroll(i);
   }
 };
 
@@ -103,20 +132,16 @@ class MapSchedule : public CudaSchedule {
 class RowSchedule : public CudaSchedule {
  public:
   explicit RowSchedule(const ScheduleRequest& request)
-      : CudaSchedule(request), is_short_(size_class_.max_width > 0), lanes_(lanes_for(16)) {
-    const int elements = is_short_ ? 16 : 32;
-    steps_ = elements / lanes_;
-    threads_ = is_short_ ? size_class_.max_width / elements
-                         : clamp(round_up(ceil_div(space_.width, elements), kFanIn), kFanIn, 512);
-    turns_ = is_short_ ? 1 : ceil_div(space_.width, threads_ * elements);
-    rows_ = Halide::Internal::simplify(max(kThreads / threads_, 1));
+      : CudaSchedule(request), is_short_(size_class_.max_width > 0), lanes_(lanes_for(kChunk)) {
+    shape_threads(is_short_ ? 1 : 2);
   }
 
   Func maximum(const Func& values, Scope /*scope*/) override {
-    const RDom r(0, steps_, 0, turns_);
+    const int steps = chunks_ * kChunk / lanes_;
+    const RDom r(0, steps, 0, turns_);
     Func running("running");
     const Func copy = in_registers(values, running, Var(r.x.name()));
-    const Expr start = ((r.y * steps_ + r.x) * threads_ + i) * lanes_;
+    const Expr start = ((r.y * steps + r.x) * threads_ + i) * lanes_;
     running(i, b, y, z) = Halide::cast(values.type(), 0);
     running(i, b, y, z) = max(running(i, b, y, z),
                               maximum_of(lanes_, [&](int n) { return copy(start + n, b, y, z); }));
@@ -139,28 +164,84 @@ class RowSchedule : public CudaSchedule {
       last = in_shared_memory(gathered, kFanIn, rows_);
     }
     Func result("largest");
-    const int count = is_short_ ? size_class_.max_width / 16 : kFanIn;
+    const int count = is_short_ ? size_class_.max_width / kChunk : kFanIn;
     result(i, b, y, z) = maximum_of(count, [&](int n) { return last(n, b, y, z); });
     return result;
+  }
+
+  // A thread adds a chunk of neighbouring terms, whatever the width of its vectors.
+  Func sum(const Func& terms, const std::vector<Func>& per_vector) override {
+    // Terms that take several steps to work out need the registers.
+    if (!per_vector.empty()) shape_threads(1);
+    Func by_thread("by_thread");
+    by_thread(i, b, y, z) = sum_of_neighbours(terms, kChunk);
+    Func(terms).store_in(MemoryType::Register).split(i, vector, lane, lanes_, kWhole).vectorize(lane);
+    if (lanes_ < kChunk) Func(terms).unroll(vector);
+    for (Func func : per_vector) func.compute_at(terms, vector).vectorize(i);
+
+    Func total("total");
+    Func by_run("by_run");
+    if (is_short_) {
+      // Compensation changes nothing for two runs.
+      by_run(i, b, y, z) = sum_of_neighbours(by_thread, size_class_.max_width / kChunk);
+      total(i, b, y, z) = total_of_one(by_run);
+      Func(terms).compute_at(spread(in_shared_memory(by_thread, threads_, rows_)), thread);
+      return total;
+    }
+
+    const Expr runs_a_turn = threads_ * chunks_ * kChunk / kRunLength;
+    by_run(i, b, y, z) = sum_of_neighbours(by_thread, kRunLength / kChunk);
+    // Each step of the running total goes through shared memory, so it takes several runs.
+    constexpr int kRunsAStep = 4;
+    const RDom runs(0, runs_a_turn / kRunsAStep, 0, turns_);
+    Func running = running_total(by_run, runs, kRunsAStep);
+    total(i, b, y, z) = finished_total(running, terms.outputs());
+
+    spread(in_shared_memory(running, 1, rows_));
+    running.update().reorder(runs.x, i, y, runs.y, b).gpu_threads(i, y).never_partition_all();
+    with_extents(by_thread, chunks_ * threads_, 1, rows_).split(i, step, i, threads_, kWhole);
+    by_thread.split(step, turn, step, chunks_, kWhole).reorder(step, turn, i);
+    if (chunks_ > 1) by_thread.unroll(step);
+    Func(terms).compute_at(by_thread, step);
+    for (const Func& func : {by_thread, with_extents(by_run, runs_a_turn, 1, rows_)}) {
+      spread(func).compute_at(running, runs.y).store_in(MemoryType::GPUShared).align_storage(y, 8);
+    }
+    return total;
   }
 
   void apply(const Stages& stages) override {
     std::vector<Func> outputs;
     for (const Func& func : stages.elements) {
-      Func output = by_rows(func, turns_ * steps_ * threads_ * lanes_, rows_, rows_);
-      output.split(i, i, lane, lanes_, kWhole).split(i, step, i, threads_, kWhole);
-      output.split(step, turn, step, steps_, kWhole).reorder(lane, step, turn, i);
-      outputs.push_back(spread(output.vectorize(lane).unroll(step), member));
+      Func output = by_rows(func, is_short_ ? Expr(size_class_.max_width) : space_.width, rows_, rows_);
+      // The values come from the cache, so one vector at a time will do, and saves registers.
+      const int lanes = is_short_ ? lanes_ : lanes_for(8);
+      output.split(i, i, lane, lanes, kWhole).split(i, step, i, threads_, kWhole);
+      output.reorder(lane, step, i).vectorize(lane);
+      if (is_short_ && lanes < kChunk) output.unroll(step);
+      outputs.push_back(spread(output, member));
     }
     for (const Scoped& output : stages.statistics) {
       outputs.push_back(spread(by_rows(output.func, 1, rows_, rows_), member));
     }
     for (const Scoped& shared : stages.shared) spread(in_shared_memory(shared.func, 1, rows_));
+    for (Func func : stages.per_vector) func.compute_at(outputs[0], step).vectorize(i);
     launch(outputs);
   }
 
  private:
   static constexpr int kFanIn = 16;
+  static constexpr int kChunk = 16;
+
+  // In each turn, each thread of a row takes `chunks` times 16 elements.
+  void shape_threads(int chunks) {
+    chunks_ = chunks;
+    const int elements = chunks * kChunk;
+    const int multiple = 2 * kFanIn / chunks;
+    threads_ = is_short_ ? size_class_.max_width / elements
+                         : clamp(round_up(ceil_div(space_.width, elements), multiple), multiple, 512);
+    turns_ = is_short_ ? 1 : ceil_div(space_.width, threads_ * elements);
+    rows_ = Halide::Internal::simplify(max(kThreads / threads_, 1));
+  }
 
   // One thread for each (i, row). A flat index packs the work of narrow stages into few warps, but
   // is cheap to take apart only if the sizes are constants.
@@ -171,7 +252,7 @@ class RowSchedule : public CudaSchedule {
 
   bool is_short_;
   int lanes_;
-  int steps_;
+  int chunks_ = 0;
   Expr threads_;
   Expr turns_;
   Expr rows_;
@@ -301,6 +382,8 @@ std::unique_ptr<Schedule> cuda_schedule(const ScheduleRequest& request) {
   switch (request.pattern) {
     case Pattern::kMap:
       return std::make_unique<MapSchedule>(request);
+    case Pattern::kColumnMap:
+      return std::make_unique<ColumnMapSchedule>(request);
     case Pattern::kRow:
       return std::make_unique<RowSchedule>(request);
     case Pattern::kTile:

@@ -7,7 +7,10 @@
 
 #include <Halide.h>
 
+#include <map>
 #include <memory>
+#include <stdexcept>
+#include <string>
 #include <vector>
 
 namespace hq::gen {
@@ -16,11 +19,16 @@ using Halide::Expr;
 using Halide::Func;
 
 inline const Halide::Var i("i"), b("b"), y("y"), z("z");
+constexpr int kDims = 4;
 
 constexpr int kTileSide = 128;
 
+// The runtime gives a column map no wider blocks.
+constexpr int kMaxColumnMapWidth = 1024;
+
 enum class Pattern {
-  kMap,   // Each element stands alone.
+  kMap,   // Each element depends on itself and on parameters of its block.
+  kColumnMap,  // The same, with parameters of its column, which all rows share.
   kRow,   // Elements depend on a statistic of their block of one row.
   kTile,  // They depend on statistics of the rows, the columns or the whole of a 128x128 tile.
 };
@@ -41,6 +49,8 @@ struct Transposed {
 
 struct Stages {
   std::vector<Halide::ImageParam> streamed;  // The large inputs.
+  std::vector<Func> parameters;              // Read from small tensors, an element at a time.
+  std::vector<Func> per_vector;              // Computed just before the elements that use them.
   std::vector<Scoped> shared;                // Computed once, and used by many elements.
   std::vector<Func> elements;                // Outputs laid out as the input is.
   std::vector<Transposed> transposed;
@@ -74,7 +84,17 @@ class Schedule {
     throw std::logic_error("this access pattern has no maximum");
   }
 
+  // The sum over a block of each part of `terms`, in the order of numerics/sum.h. The terms are
+  // zero outside the block, and use `per_vector`.
+  virtual Func sum(const Func& /*terms*/, const std::vector<Func>& /*per_vector*/) {
+    throw std::logic_error("this access pattern has no sum");
+  }
+
   virtual void apply(const Stages& stages) = 0;
+
+  // After apply(): how many elements ahead to fetch some inputs and outputs, by name. Halide's own
+  // prefetch() is non-temporal, and does not take outputs.
+  virtual std::map<std::string, Expr> prefetches() const { return {}; }
 };
 
 struct ScheduleRequest {
@@ -105,7 +125,7 @@ inline Func with_extents(Func func, const Expr& width, const Expr& blocks, const
 // Sets the region over which an output is computed.
 inline void cover(const Func& output, const Space& space) {
   const std::vector<Expr> extents{space.width, space.blocks, space.rows, space.batch};
-  for (int dim = 0; dim < 4; dim++) output.output_buffer().dim(dim).set_bounds(0, extents[dim]);
+  for (int dim = 0; dim < kDims; dim++) output.output_buffer().dim(dim).set_bounds(0, extents[dim]);
 }
 
 }  // namespace hq::gen

@@ -1,4 +1,5 @@
 // Schedules for x86. A kernel runs on one thread: the runtime shares out the work.
+#include "numerics/sum.h"
 #include "schedules/schedule.h"
 
 namespace hq::gen {
@@ -10,7 +11,6 @@ using Halide::RVar;
 using Halide::Var;
 
 constexpr auto kWhole = Halide::TailStrategy::RoundUp;
-constexpr auto kNonFaulting = Halide::PrefetchBoundStrategy::NonFaulting;
 
 const Var lane("lane"), vector("vector"), group("group"), member("member"), tile("tile");
 
@@ -18,14 +18,20 @@ class X86Schedule : public Schedule {
  public:
   explicit X86Schedule(const ScheduleRequest& request)
       : space_(request.space),
-        // With AVX2 this fills a register with codes, and with AVX-512 one with 16-bit values.
         lanes_(request.target.has_feature(Halide::Target::AVX2) ? 32 : 16),
         float_lanes_(request.target.natural_vector_size<float>()) {
     const int max_width = request.size_class.max_width;
+    if (max_width > 0) lanes_ = std::min(lanes_, max_width);
     space_.width = max_width > 0 ? max_width : round_up(space_.width, lanes_);
   }
 
+  std::map<std::string, Expr> prefetches() const override { return prefetches_; }
+
  protected:
+  void prefetch_inputs(const Stages& stages, const Expr& distance) {
+    for (const Halide::ImageParam& input : stages.streamed) prefetches_[input.name()] = distance;
+  }
+
   // Vectors first, and across the lanes only once.
   Func row_maximum(const Func& values) const {
     const RDom along(0, space_.width / lanes_);
@@ -34,7 +40,11 @@ class X86Schedule : public Schedule {
     by_lane(i, b, y, z) = max(by_lane(i, b, y, z), values(along * lanes_ + i, b, y, z));
     Func result = across_lanes(by_lane);
     by_lane.compute_at(result, b).vectorize(i).update().reorder(i, along).vectorize(i);
-    if (Halide::Internal::is_const(space_.width)) by_lane.update().unroll(along);
+    if (Halide::Internal::is_const(space_.width)) {
+      by_lane.update().unroll(along);
+    } else {
+      by_lane.update().never_partition(along);
+    }
     return result;
   }
 
@@ -52,6 +62,7 @@ class X86Schedule : public Schedule {
   Space space_;
   int lanes_;
   int float_lanes_;
+  std::map<std::string, Expr> prefetches_;
 };
 
 class MapSchedule : public X86Schedule {
@@ -61,8 +72,28 @@ class MapSchedule : public X86Schedule {
   void apply(const Stages& stages) override {
     Func first = stages.elements[0];
     cover(first, space_);
-    first.split(i, vector, lane, lanes_, kWhole).vectorize(lane);
-    for (Scoped shared : stages.shared) shared.func.compute_at(first, b);
+    first.split(i, vector, lane, lanes_, kWhole).vectorize(lane).never_partition(vector);
+    for (Func parameters : stages.parameters) parameters.compute_at(first, b);
+  }
+};
+
+// The parameters of a block's columns are worked out once, for all of its rows.
+class ColumnMapSchedule : public X86Schedule {
+ public:
+  using X86Schedule::X86Schedule;
+
+  void apply(const Stages& stages) override {
+    Func first = stages.elements[0];
+    cover(first, space_);
+    first.split(i, vector, lane, lanes_, kWhole).reorder(lane, vector, y, z, b).vectorize(lane);
+    for (const Halide::ImageParam& input : stages.streamed) {
+      prefetches_[input.name()] = input.dim(2).stride();
+    }
+    prefetches_[first.name()] = first.output_buffer().dim(2).stride();
+    for (Func parameters : stages.parameters) {
+      with_extents(parameters, space_.width, 1, 1).bound_storage(i, kMaxColumnMapWidth);
+      parameters.compute_at(first, b).store_in(MemoryType::Stack);
+    }
   }
 };
 
@@ -71,36 +102,70 @@ class MapSchedule : public X86Schedule {
 class RowSchedule : public X86Schedule {
  public:
   explicit RowSchedule(const ScheduleRequest& request)
-      : X86Schedule(request), group_size_(request.size_class.max_width > 0 ? 8 : 1) {
+      : X86Schedule(request), max_width_(request.size_class.max_width), group_size_(max_width_ > 0 ? std::max(float_lanes_, 8) : 1) {
     space_.blocks = round_up(space_.blocks, group_size_);
   }
 
   Func maximum(const Func& values, Scope /*scope*/) override {
-    return statistics_.emplace_back(row_maximum(values));
+    return statistics_.emplace_back(row_maximum(values).never_partition(b));
+  }
+
+  // Each level of a run's tree is a vector operation on the even and the odd lanes of the last.
+  Func sum(const Func& terms, const std::vector<Func>& per_vector) override {
+    const int run = max_width_ > 0 ? std::min(max_width_, kRunLength) : kRunLength;
+    std::vector<Func> levels{terms};
+    for (int width = run / 2; width >= 1; width /= 2) {
+      Func level("level");
+      level(i, b, y, z) = sum_of_neighbours(levels.back(), 2);
+      levels.push_back(level);
+    }
+    const RDom runs(0, ceil_div(space_.width, run));
+    Func total("total");
+    if (max_width_ == run) {
+      total(i, b, y, z) = total_of_one(levels.back());
+      for (Func level : levels) level.compute_at(total, i);
+    } else {
+      Func running = running_total(levels.back(), runs, 1);
+      total(i, b, y, z) = finished_total(running, terms.outputs());
+      running.compute_at(total, i).update().never_partition(runs.x);
+      for (Func level : levels) level.compute_at(running, runs.x);
+    }
+    for (size_t level = 1; level + 1 < levels.size(); level++) levels[level].vectorize(i);
+    levels[0].split(i, vector, lane, lanes_, kWhole).vectorize(lane);
+    if (run > lanes_) levels[0].unroll(vector);
+    for (Func func : per_vector) func.compute_at(terms, vector).vectorize(i);
+    return statistics_.emplace_back(total.never_partition(b));
   }
 
   void apply(const Stages& stages) override {
-    Func first = stages.elements[0];
-    cover(first, space_);
-    first.split(b, group, member, group_size_, kWhole).split(i, vector, lane, lanes_, kWhole);
-    first.vectorize(lane);
-    const Expr ahead = max(space_.width * group_size_, 2048) / lanes_;
-    for (const Halide::ImageParam& input : stages.streamed) {
-      first.prefetch(input, vector, vector, ahead, kNonFaulting);
+    Func first = stages.elements.empty() ? stages.statistics[0].func : stages.elements[0];
+    if (!stages.elements.empty()) {
+      cover(first, space_);
+      first.split(b, group, member, group_size_, kWhole).split(i, vector, lane, lanes_, kWhole);
+      first.vectorize(lane).never_partition(group_size_ > 1 ? member : vector);
+      if (max_width_ > lanes_) first.unroll(vector);
+      prefetch_inputs(stages, max(space_.width * group_size_, 2048));
     }
-
     for (Scoped output : stages.statistics) {
       cover(output.func, {1, space_.blocks, space_.rows, space_.batch});
-      output.func.split(b, group, member, group_size_, kWhole).compute_with(first, group);
+      output.func.split(b, group, member, group_size_, kWhole);
+      if (output.func.name() != first.name()) output.func.compute_with(first, group);
     }
-    for (Func statistic : statistics_) with_extents(statistic, 1, group_size_, 1).compute_at(first, group);
-    for (Scoped shared : stages.shared) {
-      with_extents(shared.func, 1, group_size_, 1).compute_at(first, group);
-      if (group_size_ > 1) shared.func.vectorize(b);
+
+    const auto per_group = [&](const Func& func) {
+      return with_extents(func, 1, group_size_, 1).compute_at(first, group);
+    };
+    for (const Func& func : stages.parameters) per_group(func);
+    for (const Func& func : statistics_) per_group(func);
+    for (const Scoped& shared : stages.shared) {
+      Func func = per_group(shared.func);
+      if (group_size_ > 1) func.vectorize(b);
     }
+    for (Func func : stages.per_vector) func.compute_at(first, vector).vectorize(i);
   }
 
  private:
+  int max_width_;
   int group_size_;
   std::vector<Func> statistics_;
 };
@@ -110,29 +175,29 @@ class RowSchedule : public X86Schedule {
 class TileSchedule : public X86Schedule {
  public:
   explicit TileSchedule(const ScheduleRequest& request) : X86Schedule(request) {
-    space_.width = min(space_.width, kTileSide);
     space_.rows = round_up(space_.rows, kTileSide);
   }
 
   Func maximum(const Func& values, Scope scope) override {
-    if (scope == Scope::kRow) return per_tile(row_maximum(values), 1, kTileSide);
+    if (scope == Scope::kRow) return per_tile(row_maximum(values), 1, kTileSide).never_partition(y);
     const RDom down(0, kTileSide);
     Func by_column("by_column");
     by_column(i, b, y, z) = Halide::cast(values.type(), 0);
     by_column(i, b, y, z) = max(by_column(i, b, y, z), values(i, b, y * kTileSide + down, z));
     Func columns("columns");
     columns(i, b, y, z) = by_column(i, b, y, z);
-    per_tile(columns, space_.width, 1).split(i, vector, lane, lanes_, kWhole).vectorize(lane);
-    by_column.compute_at(columns, vector).vectorize(i).update().vectorize(i).unroll(down, 4);
+    per_tile(columns, space_.width, 1).vectorize(i);
+    by_column.compute_at(columns, b).vectorize(i).update().reorder(i, down).never_partition(down);
+    by_column.update().split(i, vector, lane, lanes_, kWhole).vectorize(lane).unroll(vector);
     return scope == Scope::kColumn ? columns : per_tile(row_maximum(columns), 1, 1);
   }
 
   void apply(const Stages& stages) override {
     Func first = stages.elements[0];
-    by_tiles(first, space_.width, kTileSide).split(i, vector, lane, lanes_, kWhole).vectorize(lane);
-    for (const Halide::ImageParam& input : stages.streamed) {
-      first.prefetch(input, vector, vector, kTileSide / lanes_, kNonFaulting);
-    }
+    by_tiles(first, space_.width, kTileSide).split(i, vector, lane, lanes_, kWhole);
+    first.vectorize(lane).unroll(vector).never_partition(member);
+    prefetch_inputs(stages, kTileSide);
+    prefetches_[first.name()] = kTileSide;
     for (const Transposed& output : stages.transposed) transpose(output, first);
     for (const Scoped& output : stages.statistics) {
       by_tiles(output.func, output.scope == Scope::kColumn ? space_.width : 1,
@@ -151,7 +216,6 @@ class TileSchedule : public X86Schedule {
 
  private:
   Func per_tile(Func func, const Expr& width, int rows) {
-    if (!Halide::Internal::is_const(width)) func.bound_storage(i, kTileSide);
     return per_tile_.emplace_back(with_extents(func, width, 1, rows));
   }
 
@@ -165,10 +229,11 @@ class TileSchedule : public X86Schedule {
   void transpose(Transposed transposed, const Func& first) {
     constexpr int kSquare = 16;
     auto& [output, source] = transposed;
-    per_tile(source, space_.width, kTileSide).vectorize(i, lanes_, kWhole);
+    per_tile(source, space_.width, kTileSide).vectorize(i, lanes_, kWhole).never_partition(y);
+    prefetches_[output.name()] = output.output_buffer().dim(1).stride();
     by_tiles(output, space_.width, kTileSide).compute_with(first, b);
     output.split(i, group, i, kSquare, kWhole).split(member, vector, lane, lanes_, kWhole);
-    output.reorder(lane, vector, i, group).vectorize(lane);
+    output.reorder(lane, vector, i, group).vectorize(lane).unroll(vector).never_partition(i);
 
     Func square = source.in();
     Func strip = square.in();
@@ -186,6 +251,8 @@ std::unique_ptr<Schedule> x86_schedule(const ScheduleRequest& request) {
   switch (request.pattern) {
     case Pattern::kMap:
       return std::make_unique<MapSchedule>(request);
+    case Pattern::kColumnMap:
+      return std::make_unique<ColumnMapSchedule>(request);
     case Pattern::kRow:
       return std::make_unique<RowSchedule>(request);
     case Pattern::kTile:

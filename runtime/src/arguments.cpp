@@ -1,5 +1,8 @@
 #include "arguments.h"
 
+#include <bit>
+#include <cmath>
+
 #include "cuda/device.h"
 #include "overlap.h"
 
@@ -13,6 +16,14 @@ std::string one_of(std::span<const hq_dtype> dtypes) {
     choices += hq_dtype_name(dtypes[n]);
   }
   return choices;
+}
+
+bool is_contiguous(const hq_tensor& tensor) {
+  const hq_tensor dense = contiguous(tensor.dtype, tensor.device, Shape(tensor));
+  for (int dim = 0; dim < tensor.rank; dim++) {
+    if (tensor.sizes[dim] > 1 && tensor.strides[dim] != dense.strides[dim]) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -50,6 +61,18 @@ void check_shape(const char* name, const hq_tensor& tensor, const Shape& expecte
   }
 }
 
+void check_finite(const char* name, float value) {
+  if (!std::isfinite(value)) fail(HQ_ERROR_VALUE, name, " is ", value, "; it must be finite");
+}
+
+void check_finite_and_not_negative(const char* name, float value) {
+  // By its bits, because a caller's flush-to-zero mode would hide a negative subnormal.
+  const auto bits = std::bit_cast<uint32_t>(value);
+  if (bits >= 0x7F800000 && bits != 0x80000000) {
+    fail(HQ_ERROR_VALUE, name, " is ", value, "; it must be finite and not negative");
+  }
+}
+
 void check_reserved(const char* name, int32_t value) {
   if (value != 0) fail(HQ_ERROR_UNSUPPORTED, name, " is ", value, "; in this version it must be 0");
 }
@@ -83,6 +106,10 @@ const hq_tensor& Arguments::add(const char* name, const hq_tensor* given,
   if (layout == Layout::kRows && size_from_end(tensor, 0) > 1 && stride_from_end(tensor, 0) != 1) {
     fail(HQ_ERROR_LAYOUT, name, " has stride ", stride_from_end(tensor, 0),
          " in its last dimension; it must be 1");
+  }
+  if (layout == Layout::kContiguous && !is_contiguous(tensor)) {
+    fail(HQ_ERROR_LAYOUT, name, " has shape ", Shape(tensor), " and strides ",
+         Shape(std::span(tensor.strides, tensor.rank)), "; it must be contiguous");
   }
   if (is_output && may_overlap_itself(tensor)) {
     fail(HQ_ERROR_LAYOUT, name, " has shape ", Shape(tensor), " and strides ",

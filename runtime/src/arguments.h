@@ -41,6 +41,8 @@ void check_dtype(const char* name, hq_dtype dtype, std::span<const hq_dtype> all
 void check_format(const char* name, hq_dtype format, std::span<const hq_dtype> allowed);
 void check_rank(const char* name, const hq_tensor& tensor, int least, int most = HQ_MAX_RANK);
 void check_shape(const char* name, const hq_tensor& tensor, const Shape& expected);
+void check_finite(const char* name, float value);
+void check_finite_and_not_negative(const char* name, float value);
 void check_reserved(const char* name, int32_t value);
 bool read_flag(const char* name, int32_t value);
 
@@ -49,6 +51,7 @@ const hq_tensor& read_description(const char* name, const hq_tensor* tensor,
                                   std::span<const hq_dtype> allowed);
 
 enum class Layout {
+  kContiguous,
   kRows,  // Stride 1 in the last dimension.
   kAny,
 };
@@ -66,6 +69,19 @@ class Arguments {
   const hq_tensor& output(const char* name, const hq_tensor* tensor,
                           std::span<const hq_dtype> allowed, Layout layout) {
     return add(name, tensor, allowed, layout, true);
+  }
+
+  // Tensors with the shape and dtype of `like`.
+  const hq_tensor& input_like(const char* name, const hq_tensor* tensor, const hq_tensor& like,
+                              Layout layout = Layout::kRows) {
+    check_shape(name, input(name, tensor, same_as(like), layout), Shape(like));
+    return *tensor;
+  }
+
+  const hq_tensor& output_like(const char* name, const hq_tensor* tensor, const hq_tensor& like,
+                               Layout layout = Layout::kRows) {
+    check_shape(name, output(name, tensor, same_as(like), layout), Shape(like));
+    return *tensor;
   }
 
   // Checks the tensors against each other and against the device.

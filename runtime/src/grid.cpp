@@ -10,6 +10,21 @@ Extent Extent::of(int64_t columns, int64_t rows, int64_t width) {
   return {columns - (blocks - 1) * width, {blocks, rows}};
 }
 
+void join_rows(std::initializer_list<hq_tensor*> tensors) {
+  const auto steps_evenly = [](const hq_tensor* tensor) {
+    return stride_from_end(*tensor, 1) == stride_from_end(*tensor, 0) * size_from_end(*tensor, 0);
+  };
+  const hq_tensor& first = **tensors.begin();
+  while (first.rank > 1 && !is_empty(first) &&
+         (size_from_end(first, 1) == 1 || std::ranges::all_of(tensors, steps_evenly))) {
+    for (hq_tensor* tensor : tensors) {
+      const int last = --tensor->rank;
+      tensor->sizes[last - 1] *= tensor->sizes[last];
+      tensor->strides[last - 1] = tensor->strides[last];
+    }
+  }
+}
+
 Grid::Grid(const hq_tensor& values, int64_t width, int64_t blocks)
     : width_(blocks == 1 ? size_from_end(values, 0) : width), dims_(std::max(values.rank, 3)) {
   add_extent({size_from_end(values, 0) - (blocks - 1) * width, {blocks, size_from_end(values, 1)}});
@@ -24,6 +39,11 @@ Grid Grid::for_map(const hq_tensor& values) {
   if (columns <= (on_gpu ? 512 : 32768)) return {values, columns, columns > 0 ? 1 : 0};
   const int64_t width = on_gpu ? 128 : 4096;
   return {values, width, ceil_div(columns, width)};
+}
+
+Grid Grid::for_column_map(const hq_tensor& values) {
+  const int64_t width = values.device.type == HQ_CUDA ? 256 : 1024;
+  return {values, width, ceil_div(size_from_end(values, 0), width)};
 }
 
 Operand& Grid::add(const hq_tensor& tensor, int64_t column_stride, int64_t block_stride) {
@@ -49,6 +69,12 @@ Operand& Grid::add_per_column(const hq_tensor& tensor) {
   const int64_t columns = size_from_end(tensor, 0);
   const int64_t stride = columns > 1 && !hq::is_empty(tensor) ? stride_from_end(tensor, 0) : 0;
   return add(tensor, stride, columns > width_ ? stride * width_ : 0);
+}
+
+Operand& Grid::add_shared(const hq_tensor& tensor) {
+  Operand& operand = add(tensor, size_from_end(tensor, 0) > 1 ? stride_from_end(tensor, 0) : 0, 0);
+  operand.strides = {};
+  return operand;
 }
 
 int64_t Grid::size(int dim) const {
@@ -134,6 +160,12 @@ void Grid::merge_from(int first) {
 void Grid::merge_map() {
   if (std::ranges::any_of(operands(), &Operand::counts_tiles)) rows_a_step_ = kTileSide;
   merge_from(kBlockDim);
+}
+
+// A kernel works out its columns' parameters each time that it runs, so it should see many rows.
+void Grid::merge_column_map() {
+  rows_a_step_ = 256;
+  merge_from(kRowDim);
 }
 
 // A CPU works on a group of neighbouring blocks at a time, and a GPU on a group of rows.

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 
 #include "tensor.h"
 
@@ -46,6 +47,10 @@ struct Extent {
   static Extent of(int64_t columns, int64_t rows, int64_t width);
 };
 
+// Lengthens the rows of tensors of one shape, as far as all of them step evenly from row to row. A
+// tensor with an entry for each row is given with stride 0 in its last dimension.
+void join_rows(std::initializer_list<hq_tensor*> tensors);
+
 class Grid {
  public:
   // Cuts the rows of `values` into `blocks` blocks of `width`; its leading dimensions are a batch.
@@ -53,6 +58,7 @@ class Grid {
 
   // For operators whose elements stand alone: blocks of a width that suits the device.
   static Grid for_map(const hq_tensor& values);
+  static Grid for_column_map(const hq_tensor& values);
 
   // Operands are added in the order of the kernel's buffers, inputs first.
 
@@ -62,6 +68,8 @@ class Grid {
   Operand& add_per_block(const hq_tensor& tensor);
   // A tensor with an entry for each column.
   Operand& add_per_column(const hq_tensor& tensor);
+  // A tensor that every block sees whole: one number, or a vector that the kernel indexes itself.
+  Operand& add_shared(const hq_tensor& tensor);
   void add_absent() { operands_.at(operand_count_++) = {}; }
   void repeat_last() {
     operands_.at(operand_count_) = operands_[operand_count_ - 1];
@@ -74,6 +82,7 @@ class Grid {
   // Each joins the dimensions that every operand steps through evenly, as far as the kernel's
   // access pattern allows, and arranges them as its schedule likes them.
   void merge_map();
+  void merge_column_map();
   void merge_rows(hq_device_type device_type);
   void merge_tiles();
 

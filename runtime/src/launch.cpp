@@ -58,7 +58,7 @@ bool is_aligned(const Grid& grid) {
 // A piece of one step may start anywhere. Longer ones keep packed words and groups of blocks whole.
 int64_t whole_steps(int64_t size, int64_t step) {
   const int64_t steps = ceil_div(size, step);
-  return step * (steps >= 8 ? steps / 8 * 8 : 1);
+  return step * (steps >= 16 ? steps / 16 * 16 : steps >= 4 ? 4 : 1);
 }
 
 Piece largest_piece(const Grid& grid, hq_device_type device_type) {
@@ -125,10 +125,10 @@ class Run {
       index /= count;
     }
 
-    std::array<int32_t, 3 + 3 * kMaxExtents> sizes{
+    std::array<int32_t, 4 + 3 * kMaxExtents> sizes{
         static_cast<int32_t>(grid_.width()), within(kBatchDim, grid_.size(kBatchDim), origin),
-        alignment_};
-    size_t size_count = 3;
+        static_cast<int32_t>(origin[kBlockDim]), alignment_};
+    size_t size_count = 4;
     for (const Extent& extent : grid_.extents()) {
       const bool has_last = origin[kBlockDim] + piece_[kBlockDim] >= extent.sizes[kBlockDim];
       sizes[size_count++] = static_cast<int32_t>(has_last ? extent.last_width : grid_.width());

@@ -99,6 +99,35 @@ hq_tensor transposed(hq_tensor tensor) {
   return tensor;
 }
 
+hq_tensor with_dense_rows(hq_tensor tensor) {
+  if (tensor.rank > 0) tensor.strides[tensor.rank - 1] = 1;
+  return tensor;
+}
+
+hq_tensor cut_rows(hq_tensor tensor, int64_t length) {
+  const int last = tensor.rank++;
+  tensor.sizes[last - 1] /= length;
+  tensor.strides[last - 1] = length;
+  tensor.sizes[last] = length;
+  tensor.strides[last] = 1;
+  return tensor;
+}
+
+hq_tensor spread_along(const hq_tensor& vector, int axis, const hq_tensor& like) {
+  hq_tensor view = like;
+  view.data = vector.data;
+  view.dtype = vector.dtype;
+  std::ranges::fill(view.strides, 0);
+  if (vector.sizes[0] > 1) view.strides[axis] = vector.strides[0];
+  return view;
+}
+
+std::span<const hq_dtype> f32_or_same_as(const hq_tensor& tensor) {
+  static constexpr std::array<hq_dtype, 3> kAroundF32{HQ_F16, HQ_F32, HQ_BF16};
+  if (tensor.dtype == HQ_F32) return kF32Only;
+  return std::span(kAroundF32).subspan(tensor.dtype == HQ_F16 ? 0 : 1, 2);
+}
+
 std::ostream& operator<<(std::ostream& out, DTypeName name) {
   const DTypeInfo* info = find_dtype(name.dtype);
   return info != nullptr ? out << info->name : out << name.dtype;

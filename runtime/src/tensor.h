@@ -29,6 +29,11 @@ constexpr std::array<hq_dtype, 4> kFormats{HQ_E4M3, HQ_E5M2, HQ_HIF8, HQ_INT8};
 constexpr std::array<hq_dtype, 2> kBlockFormats{HQ_E4M3, HQ_E5M2};
 constexpr std::array<hq_dtype, 1> kF32Only{HQ_F32};
 
+inline std::span<const hq_dtype> same_as(const hq_tensor& tensor) { return {&tensor.dtype, 1}; }
+
+// For a tensor of floats.
+std::span<const hq_dtype> f32_or_same_as(const hq_tensor& tensor);
+
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) {
   return (value + divisor - 1) / divisor;
 }
@@ -88,6 +93,15 @@ hq_tensor contiguous(hq_dtype dtype, hq_device device, const Shape& shape);
 
 // The same memory with the last two dimensions exchanged.
 hq_tensor transposed(hq_tensor tensor);
+
+// The same memory with a last stride of 1, which a last dimension of size 1 need not have.
+hq_tensor with_dense_rows(hq_tensor tensor);
+
+// A view with one more dimension, in which each dense row is cut into rows of `length`.
+hq_tensor cut_rows(hq_tensor tensor, int64_t length);
+
+// A view with the shape of `like` that runs through `vector`'s first dimension along `axis`.
+hq_tensor spread_along(const hq_tensor& vector, int axis, const hq_tensor& like);
 
 // For messages.
 struct DTypeName {

@@ -258,6 +258,137 @@ HQ_API hq_status hq_fp8_quant_blockwise(const hq_context* context, const hq_tens
                                         const hq_tensor* codes, const hq_tensor* scales,
                                         const hq_tensor* codes_t, const hq_tensor* scales_t);
 
+/* ---- RMSNorm with quantization --------------------------------------------------------------- */
+
+typedef struct hq_rms_norm_quant_options {
+  size_t struct_size;
+  float epsilon;    /* finite and not negative */
+  int32_t reserved; /* 0 */
+} hq_rms_norm_quant_options;
+
+#define HQ_RMS_NORM_QUANT_OPTIONS_INIT {sizeof(hq_rms_norm_quant_options), 1e-6F, 0}
+
+/* x is [..., D], and `codes` has its shape, in any format. `gamma` and `beta` are [D] or [1, D]
+ * with stride 1, each in the dtype of x or f32; `beta` may be NULL. `scale` (a float type) and
+ * `offset` (int8 or a float type) hold one element each. */
+HQ_API hq_status hq_rms_norm_quant(const hq_context* context, const hq_tensor* x,
+                                   const hq_tensor* gamma, const hq_tensor* beta,
+                                   const hq_tensor* scale, const hq_tensor* offset,
+                                   const hq_rms_norm_quant_options* options,
+                                   const hq_tensor* codes);
+
+/* ---- Affine fake quantization ---------------------------------------------------------------- */
+
+/* y, dy and dx have the shape and dtype of x. A zero point must be in [quant_min, quant_max]. That
+ * is not checked for a tensor on a GPU, where any other value simply goes through the formula. */
+
+typedef struct hq_per_channel_affine_options {
+  size_t struct_size;
+  int64_t quant_min;
+  int64_t quant_max;
+  int32_t axis;     /* a negative one counts from the end */
+  int32_t reserved; /* 0 */
+} hq_per_channel_affine_options;
+
+#define HQ_PER_CHANNEL_AFFINE_OPTIONS_INIT {sizeof(hq_per_channel_affine_options), 0, 255, 0, 0}
+
+/* `scale` (f32) and `zero_point` (int32, f32 or f16) are [x.sizes[axis]]. */
+HQ_API hq_status hq_fake_quantize_per_channel_affine(const hq_context* context, const hq_tensor* x,
+                                                     const hq_tensor* scale,
+                                                     const hq_tensor* zero_point,
+                                                     const hq_per_channel_affine_options* options,
+                                                     const hq_tensor* y);
+HQ_API hq_status hq_fake_quantize_per_channel_affine_backward(
+    const hq_context* context, const hq_tensor* dy, const hq_tensor* x, const hq_tensor* scale,
+    const hq_tensor* zero_point, const hq_per_channel_affine_options* options, const hq_tensor* dx);
+
+typedef struct hq_per_tensor_affine_options {
+  size_t struct_size;
+  int64_t quant_min;
+  int64_t quant_max;
+  float scale;
+  float zero_point;
+  hq_dtype zero_point_dtype; /* HQ_INT32: a whole number, added after rounding; HQ_F32: before */
+  int32_t reserved;          /* 0 */
+} hq_per_tensor_affine_options;
+
+#define HQ_PER_TENSOR_AFFINE_OPTIONS_INIT \
+  {sizeof(hq_per_tensor_affine_options), 0, 255, 1.0F, 0.0F, HQ_INT32, 0}
+
+HQ_API hq_status hq_fake_quantize_per_tensor_affine(const hq_context* context, const hq_tensor* x,
+                                                    const hq_per_tensor_affine_options* options,
+                                                    const hq_tensor* y);
+HQ_API hq_status hq_fake_quantize_per_tensor_affine_backward(
+    const hq_context* context, const hq_tensor* dy, const hq_tensor* x,
+    const hq_per_tensor_affine_options* options, const hq_tensor* dx);
+
+/* ---- Quantization-aware training ------------------------------------------------------------- */
+
+/* `weight` is [N, M]; y, g and dw have its shape and dtype. `scale` and `offset` each have its
+ * dtype or f32, and their gradients have their shapes and dtypes. */
+
+typedef struct hq_qat_symmetric_options {
+  size_t struct_size;
+  float eps; /* finite and not negative */
+  float min_v;
+  float max_v;      /* at least min_v; both finite */
+  int32_t reserved; /* 0 */
+} hq_qat_symmetric_options;
+
+#define HQ_QAT_SYMMETRIC_OPTIONS_INIT {sizeof(hq_qat_symmetric_options), 1e-4F, -128.0F, 127.0F, 0}
+
+/* `scale` is [N, 1]. */
+HQ_API hq_status hq_qat_symmetric_per_channel(const hq_context* context, const hq_tensor* weight,
+                                              const hq_tensor* scale,
+                                              const hq_qat_symmetric_options* options,
+                                              const hq_tensor* y);
+HQ_API hq_status hq_qat_symmetric_per_channel_backward(const hq_context* context,
+                                                       const hq_tensor* g, const hq_tensor* weight,
+                                                       const hq_tensor* scale,
+                                                       const hq_qat_symmetric_options* options,
+                                                       const hq_tensor* dw,
+                                                       const hq_tensor* dscale);
+
+/* `scale` is [1, 1]. */
+HQ_API hq_status hq_qat_symmetric_per_tensor(const hq_context* context, const hq_tensor* weight,
+                                             const hq_tensor* scale,
+                                             const hq_qat_symmetric_options* options,
+                                             const hq_tensor* y);
+
+/* Describes the scratch memory of the backward call: a contiguous f32 vector, which may be longer.
+ * weight->data is not used. */
+HQ_API hq_status hq_qat_symmetric_per_tensor_backward_workspace(const hq_tensor* weight,
+                                                                hq_tensor* workspace);
+
+/* g, `weight` and dw must be contiguous. This call runs a second, small kernel for the sum. */
+HQ_API hq_status hq_qat_symmetric_per_tensor_backward(const hq_context* context, const hq_tensor* g,
+                                                      const hq_tensor* weight,
+                                                      const hq_tensor* scale,
+                                                      const hq_qat_symmetric_options* options,
+                                                      const hq_tensor* dw, const hq_tensor* dscale,
+                                                      const hq_tensor* workspace);
+
+typedef struct hq_qat_asymmetric_options {
+  size_t struct_size;
+  int64_t group_size; /* divides M */
+  int32_t bit;        /* 2 to 8 */
+  float eps;          /* finite and not negative */
+  float clip_val;     /* finite and positive */
+  int32_t reserved;   /* 0 */
+} hq_qat_asymmetric_options;
+
+#define HQ_QAT_ASYMMETRIC_OPTIONS_INIT {sizeof(hq_qat_asymmetric_options), 128, 4, 1e-4F, 0.99F, 0}
+
+/* `scale` and `offset` are [N * M / group_size, 1]. */
+HQ_API hq_status hq_qat_asymmetric_per_group(const hq_context* context, const hq_tensor* weight,
+                                             const hq_tensor* scale, const hq_tensor* offset,
+                                             const hq_qat_asymmetric_options* options,
+                                             const hq_tensor* y);
+HQ_API hq_status hq_qat_asymmetric_per_group_backward(
+    const hq_context* context, const hq_tensor* g, const hq_tensor* weight, const hq_tensor* scale,
+    const hq_tensor* offset, const hq_qat_asymmetric_options* options, const hq_tensor* dw,
+    const hq_tensor* dscale, const hq_tensor* doffset);
+
 #ifdef __cplusplus
 }
 #endif

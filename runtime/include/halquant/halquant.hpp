@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -160,6 +161,112 @@ inline void fp8_quant_blockwise(const Context& context, const Tensor& x, const Q
   throw_if_failed(hq_fp8_quant_blockwise(&context, &x, &options, &out.direct.codes,
                                          &out.direct.scales, &out.transposed.codes,
                                          &out.transposed.scales));
+}
+
+struct RmsNormOptions : hq_rms_norm_quant_options {
+  RmsNormOptions() : hq_rms_norm_quant_options(HQ_RMS_NORM_QUANT_OPTIONS_INIT) {}
+};
+
+inline void rms_norm_quant(const Context& context, const Tensor& x, const Tensor& gamma,
+                           const std::optional<Tensor>& beta, const Tensor& scale,
+                           const Tensor& offset, const Tensor& codes,
+                           const RmsNormOptions& options = {}) {
+  throw_if_failed(hq_rms_norm_quant(&context, &x, &gamma, beta ? &*beta : nullptr, &scale, &offset,
+                                    &options, &codes));
+}
+
+struct PerChannelAffineOptions : hq_per_channel_affine_options {
+  PerChannelAffineOptions() : hq_per_channel_affine_options(HQ_PER_CHANNEL_AFFINE_OPTIONS_INIT) {}
+};
+
+struct PerTensorAffineOptions : hq_per_tensor_affine_options {
+  PerTensorAffineOptions() : hq_per_tensor_affine_options(HQ_PER_TENSOR_AFFINE_OPTIONS_INIT) {}
+};
+
+inline void fake_quantize_per_channel_affine(const Context& context, const Tensor& x,
+                                             const Tensor& scale, const Tensor& zero_point,
+                                             const Tensor& y,
+                                             const PerChannelAffineOptions& options) {
+  throw_if_failed(
+      hq_fake_quantize_per_channel_affine(&context, &x, &scale, &zero_point, &options, &y));
+}
+
+inline void fake_quantize_per_channel_affine_backward(const Context& context, const Tensor& dy,
+                                                      const Tensor& x, const Tensor& scale,
+                                                      const Tensor& zero_point, const Tensor& dx,
+                                                      const PerChannelAffineOptions& options) {
+  throw_if_failed(hq_fake_quantize_per_channel_affine_backward(&context, &dy, &x, &scale,
+                                                               &zero_point, &options, &dx));
+}
+
+inline void fake_quantize_per_tensor_affine(const Context& context, const Tensor& x,
+                                            const Tensor& y,
+                                            const PerTensorAffineOptions& options) {
+  throw_if_failed(hq_fake_quantize_per_tensor_affine(&context, &x, &options, &y));
+}
+
+inline void fake_quantize_per_tensor_affine_backward(const Context& context, const Tensor& dy,
+                                                     const Tensor& x, const Tensor& dx,
+                                                     const PerTensorAffineOptions& options) {
+  throw_if_failed(hq_fake_quantize_per_tensor_affine_backward(&context, &dy, &x, &options, &dx));
+}
+
+struct QatSymmetricOptions : hq_qat_symmetric_options {
+  QatSymmetricOptions() : hq_qat_symmetric_options(HQ_QAT_SYMMETRIC_OPTIONS_INIT) {}
+};
+
+struct QatAsymmetricOptions : hq_qat_asymmetric_options {
+  QatAsymmetricOptions() : hq_qat_asymmetric_options(HQ_QAT_ASYMMETRIC_OPTIONS_INIT) {}
+};
+
+inline void qat_symmetric_per_channel(const Context& context, const Tensor& weight,
+                                      const Tensor& scale, const Tensor& y,
+                                      const QatSymmetricOptions& options = {}) {
+  throw_if_failed(hq_qat_symmetric_per_channel(&context, &weight, &scale, &options, &y));
+}
+
+inline void qat_symmetric_per_channel_backward(const Context& context, const Tensor& g,
+                                               const Tensor& weight, const Tensor& scale,
+                                               const Tensor& dw, const Tensor& dscale,
+                                               const QatSymmetricOptions& options = {}) {
+  throw_if_failed(
+      hq_qat_symmetric_per_channel_backward(&context, &g, &weight, &scale, &options, &dw, &dscale));
+}
+
+inline void qat_symmetric_per_tensor(const Context& context, const Tensor& weight,
+                                     const Tensor& scale, const Tensor& y,
+                                     const QatSymmetricOptions& options = {}) {
+  throw_if_failed(hq_qat_symmetric_per_tensor(&context, &weight, &scale, &options, &y));
+}
+
+inline Tensor qat_symmetric_per_tensor_backward_workspace(const Tensor& weight) {
+  Tensor workspace;
+  throw_if_failed(hq_qat_symmetric_per_tensor_backward_workspace(&weight, &workspace));
+  return workspace;
+}
+
+inline void qat_symmetric_per_tensor_backward(const Context& context, const Tensor& g,
+                                              const Tensor& weight, const Tensor& scale,
+                                              const Tensor& dw, const Tensor& dscale,
+                                              const Tensor& workspace,
+                                              const QatSymmetricOptions& options = {}) {
+  throw_if_failed(hq_qat_symmetric_per_tensor_backward(&context, &g, &weight, &scale, &options, &dw,
+                                                       &dscale, &workspace));
+}
+
+inline void qat_asymmetric_per_group(const Context& context, const Tensor& weight,
+                                     const Tensor& scale, const Tensor& offset, const Tensor& y,
+                                     const QatAsymmetricOptions& options = {}) {
+  throw_if_failed(hq_qat_asymmetric_per_group(&context, &weight, &scale, &offset, &options, &y));
+}
+
+inline void qat_asymmetric_per_group_backward(const Context& context, const Tensor& g,
+                                              const Tensor& weight, const Tensor& scale,
+                                              const Tensor& offset, const Tensor& dw,
+                                              const Tensor& dscale, const Tensor& doffset,
+                                              const QatAsymmetricOptions& options = {}) {
+  throw_if_failed(hq_qat_asymmetric_per_group_backward(&context, &g, &weight, &scale, &offset,
+                                                       &options, &dw, &dscale, &doffset));
 }
 
 }  // namespace halquant

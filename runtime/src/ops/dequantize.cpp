@@ -31,10 +31,9 @@ hq_status hq_dequantize(const hq_context* context, const hq_tensor* codes, const
     const bool tiles = block == Block::k128x128;
     operand.counts_tiles = tiles;
     if (packed) operand.packed_dim = kBlockDim;
-    grid.repeat_last();
     grid.add_dense(*y);
     grid.merge_map();
     launch(arguments.finish(), {Family::dequantize, codes->dtype, y->dtype}, grid,
-           {&tiles, &packed});
+           {&tiles, &scales->dtype});
   });
 }

@@ -17,7 +17,7 @@ Settings read_options(const hq_fp8_quant_blockwise_options* given) {
   const auto options = read_sized<hq_fp8_quant_blockwise_options>(
       "options", given, HQ_FP8_QUANT_BLOCKWISE_OPTIONS_INIT, 48);
   check_reserved("options.reserved", options.reserved);
-  check_amax_floor("options.epsilon", options.epsilon);
+  check_finite_and_not_negative("options.epsilon", options.epsilon);
   const hq_block method = options.quant_method;
   if (method.columns != kTileSide || (method.rows != 1 && method.rows != kTileSide)) {
     fail(HQ_ERROR_VALUE, "options.quant_method is ", method.rows, 'x', method.columns,

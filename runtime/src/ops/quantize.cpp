@@ -59,7 +59,7 @@ Settings read_options(const hq_quantize_options* given) {
   if (options.rule < HQ_RULE_DIVIDE || options.rule > HQ_RULE_POW2) {
     fail(HQ_ERROR_VALUE, "options.rule is ", options.rule, "; it must be divide, multiply or pow2");
   }
-  check_amax_floor("options.amax_floor", options.amax_floor);
+  check_finite_and_not_negative("options.amax_floor", options.amax_floor);
   const DTypeInfo& format = *find_dtype(options.format);
   const float scale_max =
       std::bit_cast<uint32_t>(options.scale_max) == 0 ? format.default_scale_max : options.scale_max;
@@ -123,14 +123,6 @@ constexpr hq_quantize_options fp8_quant_options() {
 constexpr hq_quantize_options kFp8QuantOptions = fp8_quant_options();
 
 }  // namespace
-
-void check_amax_floor(const char* name, float value) {
-  // By its bits, because a caller's flush-to-zero mode would hide a negative subnormal.
-  const auto bits = std::bit_cast<uint32_t>(value);
-  if (bits >= 0x7F800000 && bits != 0x80000000) {
-    fail(HQ_ERROR_VALUE, name, " is ", value, "; it must be finite and not negative");
-  }
-}
 
 void run_quantization(const hq_context& context, const hq_tensor& x, const Quantization& job) {
   const int64_t columns = size_from_end(x, 0);

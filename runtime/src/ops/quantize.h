@@ -27,8 +27,6 @@ struct Quantization {
   std::optional<QuantizedTensors> transposed;
 };
 
-void check_amax_floor(const char* name, float value);
-
 void run_quantization(const hq_context& context, const hq_tensor& x, const Quantization& job);
 
 }  // namespace hq

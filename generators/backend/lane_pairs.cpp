@@ -1,0 +1,118 @@
+// Arithmetic that widens 16-bit lanes and narrows them again runs on the even and the odd lanes
+// apart. A pair of lanes is then the two halves of one 32-bit lane, so widening and narrowing are
+// shifts and masks, and nothing has to cross a register.
+#include <array>
+#include <map>
+
+#include "backend/backends.h"
+#include "backend/ir.h"
+
+namespace hq::gen {
+namespace {
+
+using Halide::cast;
+using Halide::Type;
+
+bool is_wide(const Expr& expr) { return expr.type().is_vector() && expr.type().bits() == 32; }
+
+// A test of wide lanes.
+bool is_wide_test(const Expr& expr) {
+  if (!expr.type().is_bool() || expr.type().is_scalar()) return false;
+  const auto* call = expr.as<ir::Call>();
+  return call != nullptr && is_wide(call->args[0]);
+}
+
+class Pairing {
+ public:
+  Expr narrow(const Expr& expr) {
+    return replace(expr, [this](const Expr& part) -> Expr {
+      if (part.as<ir::Load>() != nullptr || part.type().is_scalar() || is_wide(part)) return part;
+      if (is_wide_test(part)) {
+        const Type words = Halide::UInt(32, part.type().lanes() / 2);
+        const auto mask = [&](int parity) {
+          return select(half(part, parity), ir::make_const(words, 0xFFFFU << 16 * parity), ir::make_zero(words));
+        };
+        return reinterpret(Halide::UInt(16, part.type().lanes()), mask(0) | mask(1)) != 0;
+      }
+      const auto* conversion = part.as<ir::Cast>();
+      if (conversion == nullptr || !is_wide(conversion->value) || part.type().is_float() ||
+          conversion->value.type().is_float()) {
+        return {};
+      }
+      const Type words = Halide::UInt(32, part.type().lanes() / 2);
+      const Expr joined = (cast(words, half(conversion->value, 0)) & ir::make_const(words, 0xFFFF)) |
+                          (cast(words, half(conversion->value, 1)) << 16);
+      return cast(part.type(), reinterpret(Halide::UInt(16, part.type().lanes()), joined));
+    });
+  }
+
+  // Whether some wide vector had to be taken apart by a shuffle.
+  bool shuffles() const { return shuffles_; }
+
+ private:
+  // Rebuilds one node from the halves of its operands.
+  class HalfOfNode : public ir::IRMutator {
+   public:
+    HalfOfNode(Pairing& pairing, int parity) : pairing_(pairing), parity_(parity) {}
+    Expr rebuild(const Expr& node) { return IRMutator::mutate(node); }
+    using IRMutator::mutate;
+    Expr mutate(const Expr& operand) override {
+      return operand.type().is_scalar() ? operand : pairing_.half(operand, parity_);
+    }
+
+   private:
+    using IRMutator::visit;
+    static Type halved(Type type) { return type.with_lanes(type.lanes() / 2); }
+    Expr visit(const ir::Broadcast* op) override { return ir::Broadcast::make(op->value, op->lanes / 2); }
+    Expr visit(const ir::Cast* op) override { return ir::Cast::make(halved(op->type), mutate(op->value)); }
+    Expr visit(const ir::Reinterpret* op) override {
+      return ir::Reinterpret::make(halved(op->type), mutate(op->value));
+    }
+    Expr visit(const ir::Call* op) override {
+      return ir::Call::make(halved(op->type), op->name, mutate_with_changes(op->args).first, op->call_type);
+    }
+
+    Pairing& pairing_;
+    int parity_;
+  };
+
+  Expr half(const Expr& expr, int parity) {
+    auto& known = halves_[parity];
+    if (const auto found = known.find(expr); found != known.end()) return found->second;
+    return known.emplace(expr, compute_half(expr, parity)).first->second;
+  }
+
+  Expr compute_half(const Expr& expr, int parity) {
+    const int lanes = expr.type().lanes();
+    if (const auto* widening = ir::Call::as_intrinsic(expr, {ir::Call::widening_shift_left})) {
+      return half(cast(expr.type(), widening->args[0]) << cast(expr.type(), widening->args[1]), parity);
+    }
+    const auto* conversion = expr.as<ir::Cast>();
+    const Type from = conversion != nullptr ? conversion->value.type() : expr.type();
+    if (from.bits() < 32 && conversion != nullptr && from.is_int_or_uint()) {
+      const Expr words = reinterpret(from.with_bits(32).with_lanes(lanes / 2),
+                                     cast(from.with_bits(16), narrow(conversion->value)));
+      return cast(expr.type().with_lanes(lanes / 2), (parity == 0 ? words << 16 : words) >> 16);
+    }
+    const bool is_opaque = expr.as<ir::Load>() != nullptr || expr.as<ir::Shuffle>() != nullptr ||
+                           expr.as<ir::Ramp>() != nullptr || expr.as<ir::Variable>() != nullptr ||
+                           (from.bits() < 32 && !from.is_bool() && expr.as<ir::Broadcast>() == nullptr);
+    if (!is_opaque) return HalfOfNode(*this, parity).rebuild(expr);
+    shuffles_ = true;
+    return ir::Shuffle::make_slice(expr, parity, 2, lanes / 2);
+  }
+
+  std::array<std::map<Expr, Expr, Halide::ExprCompare>, 2> halves_;
+  bool shuffles_ = false;
+};
+
+}  // namespace
+
+Expr in_lane_pairs(const Expr& value, bool shuffles_are_cheap) {
+  if (value.type().is_scalar() || value.type().bits() > 16) return value;
+  Pairing pairing;
+  Expr paired = pairing.narrow(value);
+  return shuffles_are_cheap || !pairing.shuffles() ? paired : value;
+}
+
+}  // namespace hq::gen

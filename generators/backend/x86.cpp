@@ -1,0 +1,57 @@
+// Where Halide or LLVM would pick slow instructions for x86.
+#include "backend/backends.h"
+#include "backend/ir.h"
+
+namespace hq::gen {
+namespace {
+
+// Halide reads the odd elements of a vector with a load that is one element off, which has to wait
+// until the stores that it straddles reach the cache. This load matches them, and can be elided.
+Expr with_whole_loads(const Expr& expr) {
+  return replace(expr, [](const Expr& part) -> Expr {
+    const auto* slice = part.as<ir::Shuffle>();
+    if (slice == nullptr || !slice->is_slice() || slice->slice_stride() != 2) return {};
+    const auto* load = slice->vectors[0].as<ir::Load>();
+    const Expr base = load != nullptr ? dense_base(load->index) : Expr();
+    if (!base.defined() || !ir::is_const_one(base)) return {};
+    const Expr whole = ir::Load::make(load->type, load->name, ir::Ramp::make(0, 1, load->type.lanes()),
+                                      {}, {}, load->predicate, {0, 0});
+    return ir::Shuffle::make_slice(whole, slice->slice_begin() + 1, 2, part.type().lanes());
+  });
+}
+
+// Halide rounds 256 bits at a time. LLVM joins these scalar calls into the widest vectors.
+Expr with_wide_rounding(const Expr& expr) {
+  return replace(expr, [](const Expr& part) -> Expr {
+    const auto* call = ir::Call::as_intrinsic(part, {ir::Call::round});
+    if (call == nullptr) return {};
+    return ir::Call::make(part.type(), "llvm.roundeven.f32", {with_wide_rounding(call->args[0])},
+                          ir::Call::PureExtern);
+  });
+}
+
+class Tuning : public ir::IRMutator {
+ public:
+  explicit Tuning(const Halide::Target& target)
+      : has_avx512_(target.has_feature(Halide::Target::AVX512_Skylake)) {}
+
+ private:
+  using IRMutator::visit;
+
+  ir::Stmt visit(const ir::Store* store) override {
+    Expr value = in_lane_pairs(with_whole_loads(store->value), has_avx512_);
+    if (has_avx512_) value = with_wide_rounding(value);
+    return ir::Store::make(store->name, value, store->index, store->param, store->predicate,
+                           store->alignment);
+  }
+
+  bool has_avx512_;
+};
+
+}  // namespace
+
+ir::Stmt tune_for_x86(const ir::Stmt& stmt, const Halide::Target& target) {
+  return Tuning(target).mutate(stmt);
+}
+
+}  // namespace hq::gen

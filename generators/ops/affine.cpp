@@ -1,0 +1,91 @@
+// Affine fake quantization and its gradient. A channel is a whole block, or with `per_column` a few
+// neighbouring columns of every row.
+#include "kernel.h"
+
+namespace hq::gen {
+namespace {
+
+using Halide::cast;
+
+// For a dividend below 2^31. The multiplier depends only on the divisor, so it leaves all loops.
+Expr divide_by_invariant(const Expr& dividend, const Expr& divisor) {
+  const Expr shift = cast<uint64_t>(63 - count_leading_zeros(divisor - 1));
+  const Expr multiplier = ((cast<uint64_t>(1) << shift) - 1) / cast<uint64_t>(divisor) + 1;
+  return cast<int>((cast<uint64_t>(cast<uint32_t>(dividend)) * cast<uint32_t>(multiplier)) >> shift);
+}
+
+class Affine : public Kernel<Affine> {
+ public:
+  DirectionParam direction;
+  Halide::GeneratorParam<bool> per_column{"per_column", false};
+
+  Input<float> quant_min{"quant_min"};
+  Input<float> quant_max{"quant_max"};
+  Input<bool> adds_before_rounding{"adds_before_rounding"};
+  // Used where there are no tensors.
+  Input<float> fixed_scale{"fixed_scale"};
+  Input<float> fixed_zero_point{"fixed_zero_point"};
+  // With `per_column`, the channels repeat along a row.
+  Input<int> channel_width{"channel_width"};
+  Input<int> channels{"channels"};
+  AnyTensor scale{"scale"};
+  AnyTensor zero_point{"zero_point"};
+  InputTensor x{"x", kDims};
+  OutputTensor result{"result", kDims};
+
+  void configure() {
+    x.set_type(storage_type(input));
+    result.set_type(storage_type(input));
+    if (direction.is_backward()) dy_ = add_input_tensor("dy", storage_type(input));
+  }
+
+  void generate() {
+    const Func parameters = read_parameters();
+    const Halide::Tuple channel(per_column ? parameters(i, b, 0, 0) : parameters(0, b, y, z));
+    const Expr value = codecs().decode(input, padded(x)(i, b, y, z));
+    const Expr q = codecs().round_to_integer(value * channel[kInverse] + channel[kBefore]) +
+                   channel[kAfter];
+    // NaN goes to the lower bound.
+    const Expr raised = select(q >= quant_min, q, quant_min);
+    const Expr clamped = select(quant_max < raised, quant_max, raised);
+
+    Stages stages;
+    stages.streamed = {x};
+    stages.parameters = {parameters};
+    Expr answer = (clamped - (channel[kBefore] + channel[kAfter])) * channel[kScale];
+    if (direction.is_backward()) {
+      answer = codecs().decode(input, padded(*dy_)(i, b, y, z)) * select(clamped == q, 1.F, 0.F);
+      stages.streamed.push_back(*dy_);
+    }
+    stages.elements = {define_elements(result, codecs().encode_result(input, answer))};
+    finish(*make_schedule(per_column ? Pattern::kColumnMap : Pattern::kMap, space()), stages);
+  }
+
+ private:
+  enum Part { kScale, kInverse, kBefore, kAfter };
+
+  Func read_parameters() {
+    const auto read = [&](AnyTensor& tensor, const std::vector<DType>& dtypes, const Expr& fixed) {
+      if (!per_column) return select(tensor.dtype == 0, fixed, number(tensor, dtypes, block_exists()));
+      const Expr run = divide_by_invariant((first_block + b) * width + i, channel_width);
+      const Expr channel = run - divide_by_invariant(run, channels) * channels;
+      return number(tensor, dtypes, i < columns_of(values, b),
+                    cast<int64_t>(channel) * tensor.bits.dim(0).stride());
+    };
+    const Expr step = plain_nan(read(scale, {DType::kF32}, fixed_scale));
+    const Expr zero = plain_nan(read(zero_point, {DType::kInt32, DType::kF32, DType::kF16}, fixed_zero_point));
+    // The zero point is added on one side of the rounding, and -0, which changes nothing, on the other.
+    const Expr nothing = from_bits(u32(0x80000000));
+    Func parameters("parameters");
+    parameters(i, b, y, z) = {step, 1.F / step, select(adds_before_rounding, zero, nothing),
+                              select(adds_before_rounding, nothing, zero)};
+    return parameters;
+  }
+
+  InputTensor* dy_ = nullptr;
+};
+
+}  // namespace
+}  // namespace hq::gen
+
+HALIDE_REGISTER_GENERATOR(hq::gen::Affine, affine)

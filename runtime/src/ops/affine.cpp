@@ -1,0 +1,222 @@
+// Affine fake quantization: by channel or by tensor, forward or backward.
+#include <cmath>
+#include <optional>
+
+#include "arguments.h"
+#include "cpu/float_mode.h"
+#include "launch.h"
+
+namespace hq {
+namespace {
+
+// The tensors with the shape of x. In a forward call `dy` repeats x, and is not passed on.
+struct Elements {
+  hq_tensor x;
+  hq_tensor dy;
+  hq_tensor result;
+  bool backward;
+};
+
+// The kernel's scalars, in its order.
+struct Settings {
+  float quant_min;
+  float quant_max;
+  bool adds_before_rounding = false;
+  float fixed_scale = 0;
+  float fixed_zero_point = 0;
+  int32_t channel_width = 0;  // 0 unless the channels run along the rows.
+  int32_t channels = 0;
+};
+
+// `dy` is empty for a forward call.
+Elements read_elements(Arguments& arguments, std::optional<const hq_tensor*> dy, const hq_tensor* x,
+                       const hq_tensor* result) {
+  arguments.input("x", x, kFloats, Layout::kRows);
+  return {with_dense_rows(*x), with_dense_rows(dy ? arguments.input_like("dy", *dy, *x) : *x),
+          with_dense_rows(arguments.output_like(dy ? "dx" : "y", result, *x)), dy.has_value()};
+}
+
+Settings read_range(int64_t quant_min, int64_t quant_max) {
+  if (quant_min > quant_max) {
+    fail(HQ_ERROR_VALUE, "options.quant_min is ", quant_min,
+         "; it must not be above options.quant_max, ", quant_max);
+  }
+  const cpu::DefaultFloatMode mode;
+  return {static_cast<float>(quant_min), static_cast<float>(quant_max)};
+}
+
+bool is_in_range(double value, int64_t quant_min, int64_t quant_max) {
+  return value >= static_cast<double>(quant_min) && value <= static_cast<double>(quant_max);
+}
+
+double zero_point_at(const hq_tensor& tensor, int64_t channel) {
+  const int64_t index = channel * tensor.strides[0];
+  if (tensor.dtype == HQ_INT32) return static_cast<const int32_t*>(tensor.data)[index];
+  if (tensor.dtype == HQ_F32) return static_cast<const float*>(tensor.data)[index];
+  const uint16_t bits = static_cast<const uint16_t*>(tensor.data)[index];
+  const int exponent = bits >> 10 & 31;
+  const int fraction = bits & 1023;
+  double size = std::ldexp(exponent == 0 ? 2 * fraction : fraction + 1024, exponent - 25);
+  if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
+  return (bits & 0x8000) != 0 ? -size : size;
+}
+
+void check_zero_points(const hq_tensor& zero_point, int64_t quant_min, int64_t quant_max) {
+  for (int64_t channel = 0; channel < zero_point.sizes[0]; channel++) {
+    if (const double value = zero_point_at(zero_point, channel);
+        !is_in_range(value, quant_min, quant_max)) {
+      fail(HQ_ERROR_VALUE, "zero_point[", channel, "] is ", value, "; it must be from ", quant_min,
+           " to ", quant_max);
+    }
+  }
+}
+
+void run(const hq_context& context, Grid& grid, const Elements& elements, const Settings& settings,
+         hq_dtype scale_dtype, hq_dtype zero_point_dtype) {
+  grid.add_dense(elements.x);
+  if (elements.backward) grid.add_dense(elements.dy);
+  grid.add_dense(elements.result);
+  Family family = elements.backward ? Family::affine_backward : Family::affine_forward;
+  if (settings.channel_width > 0) {
+    family = elements.backward ? Family::affine_columns_backward : Family::affine_columns_forward;
+    grid.merge_column_map();
+  } else {
+    grid.merge_map();
+  }
+  launch(context, {family, elements.x.dtype, elements.x.dtype}, grid,
+         {&settings.quant_min, &settings.quant_max, &settings.adds_before_rounding,
+          &settings.fixed_scale, &settings.fixed_zero_point, &settings.channel_width,
+          &settings.channels, &scale_dtype, &zero_point_dtype});
+}
+
+// Rows that hold whole cycles of the channels, if the tensors allow them and the channels' runs are
+// too short or too odd to be rows themselves.
+std::optional<Elements> with_channels_along_rows(Elements elements, int axis, int64_t run) {
+  const hq_tensor x = elements.x;
+  int64_t rows = 1;
+  for (int dim = 0; dim < axis; dim++) rows *= x.sizes[dim];
+  int64_t columns = x.sizes[axis] * run;
+  const bool runs_suit_rows = run >= 64 && (run % 16 == 0 || run >= 4096 || rows < 8);
+  if (runs_suit_rows || columns > (1 << 30)) return std::nullopt;
+
+  const std::initializer_list<hq_tensor*> tensors{&elements.x, &elements.dy, &elements.result};
+  join_rows(tensors);
+  const int64_t joined = size_from_end(elements.x, 0);
+  if (joined % columns != 0) return std::nullopt;
+  if (joined > columns && elements.x.rank == HQ_MAX_RANK) return std::nullopt;
+  // Short rows would leave most lanes idle.
+  while (columns < 1024 && joined / columns % 2 == 0) columns *= 2;
+  if (joined == columns) return elements;
+  for (hq_tensor* tensor : tensors) *tensor = cut_rows(*tensor, columns);
+  return elements;
+}
+
+void per_channel(const hq_context* context, std::optional<const hq_tensor*> dy, const hq_tensor* x,
+                 const hq_tensor* scale, const hq_tensor* zero_point,
+                 const hq_per_channel_affine_options* given, const hq_tensor* result) {
+  const auto options = read_sized<hq_per_channel_affine_options>(
+      "options", given, HQ_PER_CHANNEL_AFFINE_OPTIONS_INIT, 32);
+  check_reserved("options.reserved", options.reserved);
+  Settings settings = read_range(options.quant_min, options.quant_max);
+
+  Arguments arguments(context);
+  Elements elements = read_elements(arguments, dy, x, result);
+  check_rank("x", *x, 1);
+  if (options.axis < -x->rank || options.axis >= x->rank) {
+    fail(HQ_ERROR_VALUE, "options.axis is ", options.axis, "; it must be from ", -x->rank, " to ",
+         x->rank - 1);
+  }
+  const int axis = options.axis < 0 ? options.axis + x->rank : options.axis;
+  const Shape channels{x->sizes[axis]};
+  constexpr std::array<hq_dtype, 3> kZeroPoints{HQ_INT32, HQ_F32, HQ_F16};
+  check_shape("scale", arguments.input("scale", scale, kF32Only, Layout::kAny), channels);
+  check_shape("zero_point", arguments.input("zero_point", zero_point, kZeroPoints, Layout::kAny),
+              channels);
+  const hq_context checked = arguments.finish();
+  if (checked.device.type == HQ_CPU) {
+    check_zero_points(*zero_point, options.quant_min, options.quant_max);
+  }
+  settings.adds_before_rounding = zero_point->dtype != HQ_INT32;
+
+  int64_t run_length = 1;
+  for (int dim = axis + 1; dim < x->rank; dim++) run_length *= x->sizes[dim];
+  if (const std::optional<Elements> along_rows =
+          is_empty(*x) ? std::nullopt : with_channels_along_rows(elements, axis, run_length)) {
+    settings.channel_width = static_cast<int32_t>(run_length);
+    settings.channels = static_cast<int32_t>(channels[0]);
+    Grid grid = Grid::for_column_map(along_rows->x);
+    grid.add_shared(*scale);
+    grid.add_shared(*zero_point);
+    run(checked, grid, *along_rows, settings, scale->dtype, zero_point->dtype);
+    return;
+  }
+  if (axis == x->rank - 1 && x->sizes[axis] > 1 && !is_empty(*x)) {
+    fail(HQ_ERROR_UNSUPPORTED, "x has ", channels[0], " channels in its last dimension; the limit is 2^30");
+  }
+
+  hq_tensor scales = spread_along(*scale, axis, *x);
+  hq_tensor zero_points = spread_along(*zero_point, axis, *x);
+  join_rows({&elements.x, &elements.dy, &elements.result, &scales, &zero_points});
+  Grid grid = Grid::for_map(elements.x);
+  grid.add_per_block(scales);
+  grid.add_per_block(zero_points);
+  run(checked, grid, elements, settings, scale->dtype, zero_point->dtype);
+}
+
+void per_tensor(const hq_context* context, std::optional<const hq_tensor*> dy, const hq_tensor* x,
+                const hq_per_tensor_affine_options* given, const hq_tensor* result) {
+  const auto options = read_sized<hq_per_tensor_affine_options>(
+      "options", given, HQ_PER_TENSOR_AFFINE_OPTIONS_INIT, 40);
+  check_reserved("options.reserved", options.reserved);
+  Settings settings = read_range(options.quant_min, options.quant_max);
+  check_format("options.zero_point_dtype", options.zero_point_dtype,
+               std::array<hq_dtype, 2>{HQ_INT32, HQ_F32});
+  settings.adds_before_rounding = options.zero_point_dtype != HQ_INT32;
+  if (!is_in_range(options.zero_point, options.quant_min, options.quant_max) ||
+      (!settings.adds_before_rounding && std::trunc(options.zero_point) != options.zero_point)) {
+    fail(HQ_ERROR_VALUE, "options.zero_point is ", options.zero_point, "; it must be ",
+         settings.adds_before_rounding ? "" : "a whole number ", "from ", options.quant_min, " to ",
+         options.quant_max);
+  }
+  settings.fixed_scale = options.scale;
+  // An integer has no -0.
+  const bool is_integer_zero = !settings.adds_before_rounding && options.zero_point == 0;
+  settings.fixed_zero_point = is_integer_zero ? 0.F : options.zero_point;
+
+  Arguments arguments(context);
+  Elements elements = read_elements(arguments, dy, x, result);
+  join_rows({&elements.x, &elements.dy, &elements.result});
+  Grid grid = Grid::for_map(elements.x);
+  grid.add_absent();
+  grid.add_absent();
+  run(arguments.finish(), grid, elements, settings, 0, 0);
+}
+
+}  // namespace
+}  // namespace hq
+
+hq_status hq_fake_quantize_per_channel_affine(const hq_context* context, const hq_tensor* x,
+                                              const hq_tensor* scale, const hq_tensor* zero_point,
+                                              const hq_per_channel_affine_options* options,
+                                              const hq_tensor* y) {
+  return hq::guarded(__func__, [&] { hq::per_channel(context, std::nullopt, x, scale, zero_point, options, y); });
+}
+
+hq_status hq_fake_quantize_per_channel_affine_backward(
+    const hq_context* context, const hq_tensor* dy, const hq_tensor* x, const hq_tensor* scale,
+    const hq_tensor* zero_point, const hq_per_channel_affine_options* options, const hq_tensor* dx) {
+  return hq::guarded(__func__, [&] { hq::per_channel(context, dy, x, scale, zero_point, options, dx); });
+}
+
+hq_status hq_fake_quantize_per_tensor_affine(const hq_context* context, const hq_tensor* x,
+                                             const hq_per_tensor_affine_options* options,
+                                             const hq_tensor* y) {
+  return hq::guarded(__func__, [&] { hq::per_tensor(context, std::nullopt, x, options, y); });
+}
+
+hq_status hq_fake_quantize_per_tensor_affine_backward(const hq_context* context,
+                                                      const hq_tensor* dy, const hq_tensor* x,
+                                                      const hq_per_tensor_affine_options* options,
+                                                      const hq_tensor* dx) {
+  return hq::guarded(__func__, [&] { hq::per_tensor(context, dy, x, options, dx); });
+}
