@@ -48,6 +48,12 @@ void Array::set_value(int64_t index, float value) {
   set_bits(index, Codec::of(dtype_).encode(value));
 }
 
+std::vector<float> Array::values(int64_t first, int64_t length) const {
+  std::vector<float> result(length);
+  read(first, result);
+  return result;
+}
+
 void Array::read(int64_t first, std::span<float> values) const {
   Codec::of(dtype_).decode(data() + first * width_, values);
 }

@@ -66,6 +66,7 @@ class Array {
   void set_value(int64_t index, float value);
 
   // A run of neighbouring elements.
+  std::vector<float> values(int64_t first, int64_t length) const;
   void read(int64_t first, std::span<float> values) const;
   void write(int64_t first, std::span<const float> values);
 

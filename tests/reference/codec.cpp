@@ -77,7 +77,7 @@ uint32_t nan_code_of(hq_dtype dtype) {
 
 const Codec& Codec::of(hq_dtype dtype) {
   static const Codec codecs[] = {Codec(HQ_F32),  Codec(HQ_F16),  Codec(HQ_BF16), Codec(HQ_E4M3),
-                                 Codec(HQ_E5M2), Codec(HQ_HIF8), Codec(HQ_INT8)};
+                                 Codec(HQ_E5M2), Codec(HQ_HIF8), Codec(HQ_INT8), Codec(HQ_INT32)};
   for (const Codec& codec : codecs) {
     if (codec.dtype_ == dtype) return codec;
   }
@@ -85,8 +85,8 @@ const Codec& Codec::of(hq_dtype dtype) {
 }
 
 Codec::Codec(hq_dtype dtype) : dtype_(dtype) {
-  if (dtype == HQ_F32) {
-    largest_ = std::numeric_limits<float>::max();
+  if (element_bytes(dtype) == 4) {
+    largest_ = dtype == HQ_F32 ? std::numeric_limits<float>::max() : 0x1.FFFFFEp30F;
     return;
   }
   const int codes = 1 << (8 * element_bytes(dtype));
@@ -138,27 +138,32 @@ inline uint32_t Codec::nearest_code(float value) const {
 }
 
 uint32_t Codec::encode(float value) const {
+  if (dtype_ == HQ_INT32) return static_cast<uint32_t>(std::llrint(value));
   return dtype_ == HQ_F32 ? std::bit_cast<uint32_t>(value) : nearest_code(value);
 }
 
 void Codec::encode(std::span<const float> values, std::byte* codes) const {
   const auto encode_as = [&]<typename Code>(Code) {
     for (size_t i = 0; i < values.size(); i++) {
-      const auto code = static_cast<Code>(nearest_code(values[i]));
+      const auto code =
+          static_cast<Code>(sizeof(Code) == 4 ? encode(values[i]) : nearest_code(values[i]));
       std::memcpy(codes + i * sizeof(Code), &code, sizeof(Code));
     }
   };
   if (element_bytes(dtype_) == 1) encode_as(uint8_t{});
   if (element_bytes(dtype_) == 2) encode_as(uint16_t{});
+  if (dtype_ == HQ_INT32) encode_as(uint32_t{});
   if (dtype_ == HQ_F32) std::ranges::copy(std::as_bytes(values), codes);
 }
 
 void Codec::decode(const std::byte* codes, std::span<float> values) const {
-  const int64_t width = element_bytes(dtype_);
-  for (float& value : values) {
-    value = decode(load_bits(codes, width));
-    codes += width;
-  }
+  const auto decode_as = [&](int64_t width) {
+    for (size_t i = 0; i < values.size(); i++)
+      values[i] = decode(load_bits(codes + i * width, width));
+  };
+  if (element_bytes(dtype_) == 1) decode_as(1);
+  if (element_bytes(dtype_) == 2) decode_as(2);
+  if (element_bytes(dtype_) == 4) decode_as(4);
 }
 
 std::vector<float> Codec::ties() const {

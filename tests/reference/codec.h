@@ -14,14 +14,14 @@ namespace reference {
 
 class Codec {
  public:
-  // Any dtype but HQ_INT32.
   static const Codec& of(hq_dtype dtype);
 
   float decode(uint32_t code) const {
+    if (dtype_ == HQ_INT32) return static_cast<float>(static_cast<int32_t>(code));
     return dtype_ == HQ_F32 ? std::bit_cast<float>(code) : values_[code];
   }
 
-  // The code formats saturate; f16 and bf16 overflow to infinity.
+  // The code formats saturate; f16 and bf16 overflow to infinity. int32 needs a value in range.
   uint32_t encode(float value) const;
 
   // The same for a run of neighbouring elements, which is several times quicker.
@@ -31,7 +31,7 @@ class Codec {
   // The largest finite value.
   float largest() const { return largest_; }
 
-  // The positive values that lie halfway between two neighbours, ascending. Not for f32.
+  // The positive values that lie halfway between two neighbours, ascending. Not for 32 bits.
   std::vector<float> ties() const;
 
  private:

@@ -99,9 +99,7 @@ Shape plain_scale_shape(const Shape& shape, hq_block block) {
 }
 
 Array encode(const Array& x, hq_dtype format) {
-  std::vector<float> values(x.count());
-  x.read(0, values);
-  return Array::of_values(format, values).reshaped(x.shape());
+  return Array::of_values(format, x.values(0, x.count())).reshaped(x.shape());
 }
 
 Quantized quantize(const Array& x, const hq_quantize_options& options) {
