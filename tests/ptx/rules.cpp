@@ -9,6 +9,7 @@
 #include <fstream>
 #include <initializer_list>
 #include <iterator>
+#include <regex>
 #include <sstream>
 #include <stdexcept>
 #include <string_view>
@@ -42,12 +43,19 @@ std::vector<std::string> those(const std::vector<std::string>& words, Predicate 
   return found;
 }
 
+std::string without_division_steps(const std::string& line) {
+  static const std::regex step(
+      R"(\{ \.reg \.f32 division; neg\.f32 division, [%\w]+; fma\.rn\.f32 [%\w]+, )"
+      R"(([%\w]+, [%\w]+, division|division, [%\w]+, [%\w]+); \})");
+  return line.find("division") == std::string::npos ? line : std::regex_replace(line, step, "");
+}
+
 }  // namespace
 
 Listing::Listing(const std::string& text) {
   std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) {
-    line = line.substr(0, line.find("//"));
+    line = without_division_steps(line.substr(0, line.find("//")));
     std::ranges::replace_if(line, [](char c) { return c == '{' || c == '}' || c == ';'; }, ' ');
     std::istringstream words(line);
     for (std::string word; words >> word;) {
@@ -80,7 +88,8 @@ bool Listing::has_hardware_encoder(const std::string& format) const {
 
 std::vector<std::string> Listing::inexact_instructions() const {
   return those(words_, [](const std::string& word) {
-    return is_float(word) && has(word, {"approx", "full", "ftz"});
+    return is_float(word) &&
+           (has(word, {"approx", "full", "ftz"}) || (is(word, {"sqrt"}) && !has(word, {"rn"})));
   });
 }
 

@@ -17,10 +17,11 @@ class Listing {
   bool has_hardware_fp8_conversion() const;
   bool has_hardware_encoder(const std::string& format) const;
 
-  // Float instructions that approximate, or flush subnormals.
+  // Float instructions that approximate or flush subnormals, and roots not rounded to nearest.
   std::vector<std::string> inexact_instructions() const;
 
-  // Fused multiply-adds on floats, and multiplications that ptxas may fuse with an addition.
+  // Fused multiply-adds on floats, and multiplications that ptxas may fuse with an addition. The
+  // two steps that correct a quotient are exempt: division_test.cpp proves their result exact.
   std::vector<std::string> contractions() const;
 
  private:

@@ -33,11 +33,13 @@ TEST(PtxRules, TellWideGlobalAccessesFromOthers) {
 }
 
 TEST(PtxRules, FindInexactArithmetic) {
-  for (const char* word : {"div.approx.f32", "div.full.f32", "rcp.approx.f32", "mul.rn.ftz.f32",
-                           "setp.gt.ftz.f32", "cvt.ftz.f32.f16"}) {
+  for (const char* word :
+       {"div.approx.f32", "div.full.f32", "rcp.approx.f32", "mul.rn.ftz.f32", "setp.gt.ftz.f32",
+        "cvt.ftz.f32.f16", "sqrt.approx.f32", "sqrt.rz.f32", "rsqrt.approx.f32"}) {
     EXPECT_EQ(Listing(kernel(word)).inexact_instructions(), Words{word});
   }
-  EXPECT_EQ(Listing("div.rn.f32 %f1, %f2, %f3; // div.full.f32").inexact_instructions(), Words());
+  EXPECT_EQ(Listing("div.rn.f32 a; sqrt.rn.f32 b; // div.full.f32").inexact_instructions(),
+            Words());
 }
 
 TEST(PtxRules, FindContractions) {
@@ -46,6 +48,20 @@ TEST(PtxRules, FindContractions) {
   }
   EXPECT_EQ(Listing("mul.rn.f32 a; add.f32 b; mad.lo.s32 c; mul.wide.s32 d;").contractions(),
             Words());
+}
+
+TEST(PtxRules, AllowOnlyTheTwoStepsOfADivision) {
+  const auto contractions = [](const std::string& rest) {
+    return Listing("{ .reg .f32 division; neg.f32 division, %f1; " + rest).contractions();
+  };
+  EXPECT_EQ(contractions("fma.rn.f32 %f4, %f2, %f3, division; }"), Words());
+  EXPECT_EQ(contractions("fma.rn.f32 %f4, division, %f2, %f3; }"), Words());
+  for (const char* other :
+       {"fma.rn.f32 %f4, %f2, division, %f3; }", "fma.rn.f32 %f4, %f1, %f2, %f3; }",
+        "fma.rn.f32 %f4, division, %f2, %f3; } fma.rn.f32 %f4, %f1, %f2, %f3;"}) {
+    EXPECT_EQ(contractions(other), Words{"fma.rn.f32"}) << other;
+  }
+  EXPECT_EQ(contractions("fma.rz.f32 %f4, %f2, %f3, division; }"), Words{"fma.rz.f32"});
 }
 
 TEST(PtxRules, TellHardwareEncodersFromOtherConversions) {
