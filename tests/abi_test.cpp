@@ -20,6 +20,16 @@ static_assert(offsetof(hq_context, stream) == 16 && offsetof(hq_context, observe
 static_assert(offsetof(hq_quantize_options, scale_layout) == 32);
 static_assert(offsetof(hq_dequantize_options, block) == 8);
 static_assert(offsetof(hq_fp8_quant_blockwise_options, output_type) == 40);
+static_assert(sizeof(hq_rms_norm_quant_options) == 16);
+static_assert(offsetof(hq_rms_norm_quant_options, epsilon) == 8);
+static_assert(sizeof(hq_per_channel_affine_options) == 32);
+static_assert(offsetof(hq_per_channel_affine_options, axis) == 24);
+static_assert(sizeof(hq_per_tensor_affine_options) == 40);
+static_assert(offsetof(hq_per_tensor_affine_options, zero_point_dtype) == 32);
+static_assert(sizeof(hq_qat_symmetric_options) == 24);
+static_assert(offsetof(hq_qat_symmetric_options, max_v) == 16);
+static_assert(sizeof(hq_qat_asymmetric_options) == 32);
+static_assert(offsetof(hq_qat_asymmetric_options, clip_val) == 24);
 
 constexpr std::array kValues{1.625F, 1.21875F};
 constexpr std::array<uint8_t, 2> kPow2Codes{0x7D, 0x7A};
@@ -151,6 +161,79 @@ TEST_F(Wrapper, ThrowsTheStatusAndTheMessage) {
     EXPECT_TRUE(failed_with(error.status(), HQ_ERROR_DTYPE, "codes"));
     EXPECT_STREQ(error.what(), hq_last_error());
   }
+}
+
+// No two arguments hold the same values, so that a swap would show.
+class StaticWrapper : public testing::Test {
+ protected:
+  using Pair = std::array<float, 2>;
+
+  static Tensor row(const Pair& values) { return {values.data(), HQ_F32, {1, 2}}; }
+  static Tensor one(const float& value) { return {&value, HQ_F32, {1, 1}}; }
+
+  const halquant::Context context;
+  const Pair x{2.5F, 1000};
+  const Pair g{3, 5};
+  const float scale = 2;
+  const float offset = 1;
+  Pair out{};
+  float dscale = 0;
+};
+
+TEST_F(StaticWrapper, RunsRmsNorm) {
+  const Pair signs{-4, 4};
+  std::array<int8_t, 2> codes{};
+  const Tensor result(codes.data(), HQ_INT8, {1, 2});
+  halquant::rms_norm_quant(context, row(signs), row({6, 10}), {}, one(scale), one(offset), result);
+  EXPECT_EQ(codes, (std::array<int8_t, 2>{-2, 6}));
+  halquant::rms_norm_quant(context, row(signs), row({6, 10}), row({2, 20}), one(scale), one(offset),
+                           result);
+  EXPECT_EQ(codes, (std::array<int8_t, 2>{-1, 16}));
+}
+
+TEST_F(StaticWrapper, RunsAffine) {
+  const Tensor scales(&scale, HQ_F32, {1});
+  const Tensor zero_points(&offset, HQ_F32, {1});
+  halquant::fake_quantize_per_channel_affine(context, row(x), scales, zero_points, row(out), {});
+  EXPECT_EQ(out, Pair({2, 508}));
+  halquant::fake_quantize_per_channel_affine_backward(context, row(g), row(x), scales, zero_points,
+                                                      row(out), {});
+  EXPECT_EQ(out, Pair({3, 0}));
+  halquant::fake_quantize_per_tensor_affine(context, row(x), row(out), {});
+  EXPECT_EQ(out, Pair({2, 255}));
+  halquant::fake_quantize_per_tensor_affine_backward(context, row(g), row(x), row(out), {});
+  EXPECT_EQ(out, Pair({3, 0}));
+}
+
+TEST_F(StaticWrapper, RunsSymmetricQat) {
+  halquant::qat_symmetric_per_channel(context, row(x), one(scale), row(out));
+  EXPECT_EQ(out, Pair({2, 254}));
+  halquant::qat_symmetric_per_channel_backward(context, row(g), row(x), one(scale), row(out),
+                                               one(dscale));
+  EXPECT_EQ(out, Pair({3, 0}));
+  EXPECT_EQ(dscale, 3 * -0.25F + 5 * 127);
+
+  float scratch = 0;
+  const Tensor workspace = halquant::qat_symmetric_per_tensor_backward_workspace(row(x));
+  halquant::qat_symmetric_per_tensor(context, row(x), one(1), row(out));
+  EXPECT_EQ(out, Pair({2, 127}));
+  halquant::qat_symmetric_per_tensor_backward(context, row(g), row(x), one(1), row(out),
+                                              one(dscale), workspace.over(&scratch));
+  EXPECT_EQ(out, Pair({3, 0}));
+  EXPECT_EQ(dscale, 3 * -0.5F + 5 * 127);
+}
+
+TEST_F(StaticWrapper, RunsAsymmetricQat) {
+  halquant::QatAsymmetricOptions options;
+  options.group_size = 2;
+  halquant::qat_asymmetric_per_group(context, row(x), one(scale), one(offset), row(out), options);
+  EXPECT_EQ(out, Pair({2, 16}));
+  float doffset = 0;
+  halquant::qat_asymmetric_per_group_backward(context, row(g), row(x), one(scale), one(offset),
+                                              row(out), one(dscale), one(doffset), options);
+  EXPECT_EQ(out, Pair({3, 0}));
+  EXPECT_EQ(dscale, 3 * -0.25F + 5 * 7.5F);
+  EXPECT_EQ(doffset, 5);
 }
 
 }  // namespace

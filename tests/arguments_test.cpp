@@ -6,6 +6,7 @@
 #include "tests/support/fixture.h"
 #include "tests/support/patterns.h"
 #include "tests/support/refusals.h"
+#include "tests/support/static_cases.h"
 
 namespace {
 
@@ -17,34 +18,8 @@ const Shape kShape{130, 300};
 const float kBadFloors[] = {-1, -Limits::denorm_min(), Limits::infinity(), Limits::quiet_NaN()};
 const hq_block kBadBlocks[] = {{0, 0}, {1, 64}, {128, 1}, {128, HQ_WHOLE_ROW}, {-1, 128}};
 
-// An option struct as a later version's header might have it.
-template <typename Options>
-struct Grown {
-  explicit Grown(const Options& base, int64_t value) : known(base), unknown(value) {
-    known.struct_size = sizeof(Grown);
-  }
-  Options known;
-  int64_t unknown;
-};
-
-class Arguments : public TargetTest {
+class Arguments : public RefusalTest {
  protected:
-  void refuses(const Case& good, Call bad_call, hq_status status, const std::string& argument) {
-    Trial trial(context, good);
-    trial.call = std::move(bad_call);
-    expect_refusal(trial, status, argument);
-  }
-
-  // Returns a check that a call is refused once one field of `base` is changed.
-  template <typename Options>
-  auto field_checker(const Case& good, const Options& base, Call (*call_with)(const Options&)) {
-    return [=, this](auto field, auto value, const char* name, hq_status status = HQ_ERROR_VALUE) {
-      Options options = base;
-      options.*field = value;
-      refuses(good, call_with(options), status, name);
-    };
-  }
-
   // Spoils one operand at a time, in every operator.
   void refuses_each_operand(hq_status status, const Spoil& spoil,
                             const std::function<bool(const Operand&)>& applies = nullptr) {
@@ -58,22 +33,6 @@ class Arguments : public TargetTest {
     }
   }
 
-  // `call_with` passes on the very pointer that it is given.
-  template <typename Options, typename CallWith>
-  void checks_struct_size(const Case& good, const Options& options, const CallWith& call_with) {
-    for (const size_t size : {size_t{0}, sizeof(size_t), sizeof(Options) - 1}) {
-      Options shrunk = options;
-      shrunk.struct_size = size;
-      refuses(good, call_with(&shrunk), HQ_ERROR_VALUE, "struct_size");
-    }
-    const Grown unused(options, 0);
-    Case accepted = good;
-    accepted.call = call_with(&unused.known);
-    check(accepted);
-    const Grown used(options, int64_t{1} << 56);
-    refuses(good, call_with(&used.known), HQ_ERROR_UNSUPPORTED, "struct_size");
-  }
-
   const Array x = normal(HQ_BF16, kShape);
   const std::vector<Case> cases = every_operator(HQ_BF16, kShape);
 };
@@ -83,6 +42,7 @@ HQ_INSTANTIATE_ON(Arguments, all_targets());
 TEST_P(Arguments, AMissingTensor) {
   for (const Case& good : cases) {
     for (const Operand& operand : good.operands) {
+      if (operand.name == "beta") continue;  // optional
       Trial trial(context, good);
       trial.tensors.erase(operand.name);
       expect_refusal(trial, HQ_ERROR_VALUE, operand.name);
@@ -125,7 +85,12 @@ TEST_P(Arguments, AWrongSize) {
   refuses_each_operand(HQ_ERROR_VALUE, [](hq_tensor& tensor) { tensor.sizes[0] = -1; });
   for (const bool last : {false, true}) {
     refuses_each_operand(
-        HQ_ERROR_VALUE, [&](hq_tensor& tensor) { tensor.sizes[last ? tensor.rank - 1 : 0]--; },
+        HQ_ERROR_VALUE,
+        [&](hq_tensor& tensor) {
+          Shape shape(tensor.sizes, tensor.sizes + tensor.rank);
+          (last ? shape.back() : shape.front())--;
+          tensor = halquant::Tensor(tensor.data, tensor.dtype, shape, tensor.device);
+        },
         [](const Operand& operand) { return is_output(operand) || is_scales(operand); });
   }
 }
@@ -144,7 +109,7 @@ TEST_P(Arguments, ElementsThatAreNotNeighbours) {
         tensor.strides[0] = 1;
         tensor.strides[1] = tensor.sizes[0];
       },
-      std::not_fn(is_scales));
+      [](const Operand& operand) { return !is_scales(operand) && operand.values.rows() > 1; });
 }
 
 TEST_P(Arguments, ATensorOnAnotherDevice) {

@@ -7,6 +7,7 @@
 #include "tests/support/fixture.h"
 #include "tests/support/patterns.h"
 #include "tests/support/refusals.h"
+#include "tests/support/static_cases.h"
 
 namespace {
 
@@ -63,7 +64,7 @@ class Gpu : public TargetTest {};
 HQ_INSTANTIATE_ON(Gpu, cuda_targets());
 
 // Capture sees what the driver is given, not what the library reports. Work on any other stream
-// would run at once, and so touch the outputs.
+// would run at once, and so touch the outputs. A sum over a whole tensor takes a second kernel.
 TEST_P(Gpu, ACallIsOneKernelOnTheCallersStream) {
   constexpr int kKernelNode = 0;
   const Handle stream = make_stream(context.device);
@@ -72,9 +73,11 @@ TEST_P(Gpu, ACallIsOneKernelOnTheCallersStream) {
     for (const Case& test_case : every_operator(HQ_BF16, shape)) {
       Trial trial(context, test_case);
       check(trial);
-      EXPECT_EQ(trial.kernels().size(), 1U) << trial.description();
+      const size_t launches = test_case.has("workspace") ? 2 : 1;
+      EXPECT_EQ(trial.kernels().size(), launches) << trial.description();
       trial.load(test_case);
-      EXPECT_EQ(node_types(capture(trial)), std::vector{kKernelNode}) << trial.description();
+      EXPECT_EQ(node_types(capture(trial)), std::vector(launches, kKernelNode))
+          << trial.description();
       EXPECT_TRUE(trial.outputs_untouched()) << trial.description();
     }
   }
@@ -134,12 +137,13 @@ TEST_P(Gpu, AnAbsentDeviceIsUnavailable) {
 
 // The tall case that all targets run is too narrow for the aligned kernels.
 TEST_P(Gpu, MoreThan65535AlignedTilesDown) {
-  const auto make = [] { return every_operator(HQ_BF16, {65535 * 128 + 144, 16}); };
+  const auto make = [] { return every_dynamic_operator(HQ_BF16, {65535 * 128 + 144, 16}); };
   check_once(once_for_all_targets(make));
 }
 
 TEST_P(Gpu, MoreThan65535TilesAcross) {
-  check_once(once_for_all_targets([] { return every_operator(HQ_BF16, {2, 65535 * 128 + 144}); }));
+  check_once(
+      once_for_all_targets([] { return every_dynamic_operator(HQ_BF16, {2, 65535 * 128 + 144}); }));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // The goldens pin the reference, and the reference pins everything else.
 #include "tests/support/goldens.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "tests/support/fixture.h"
@@ -31,11 +32,62 @@ TEST(Reference, MatchesTheGoldens) {
   ASSERT_FALSE(goldens.empty());
   for (const Golden& golden : goldens) {
     SCOPED_TRACE(to_string(golden.test_case));
-    ASSERT_EQ(golden.test_case.operands.size(), golden.tensors.size());
+    for (const auto& [name, tensor] : golden.tensors)
+      EXPECT_TRUE(golden.test_case.has(name)) << name;
     for (const Operand& operand : golden.test_case.operands) {
+      if (operand.role == Role::kScratch) continue;
       EXPECT_TRUE(matches(operand, golden.tensors.at(operand.name)));
     }
   }
+}
+
+// The largest difference, as a share of the largest value.
+float distance(const Array& ours, const Array& golden) {
+  float difference = 0;
+  float size = 1;
+  for (int64_t i = 0; i < golden.count(); i++) {
+    const float here = std::fabs(ours.value(i) - golden.value(i));
+    if (std::isnan(here) || here > difference) difference = here;
+    size = std::max(size, std::fabs(golden.value(i)));
+  }
+  return difference / size;
+}
+
+// The full-size cases are judged by our model of autograd, so that is pinned here too.
+TEST(Reference, HasTheGradientsOfAutograd) {
+  int judged = 0;
+  for (const Golden& golden : read_goldens()) {
+    for (const std::string name : {"y", "dw", "dscale", "doffset"}) {
+      if (!golden.yardsticks.contains(name + " truth")) continue;
+      SCOPED_TRACE(name + " of " + to_string(golden.test_case));
+      const Array& truth = golden.yardsticks.at(name + " truth");
+      const Array& baseline = golden.yardsticks.at(name + " baseline");
+      const Autograd model = golden.autograd();
+      EXPECT_LE(distance(output_named(model.truth, name), truth), 0x1p-23);
+      // PyTorch adds in another order, and so may narrow to a neighbouring value.
+      EXPECT_LE(distance(output_named(model.baseline, name), baseline),
+                baseline.dtype() == HQ_F32 ? 0x1p-14 : 0x1p-7);
+      if (name == "y") continue;
+      EXPECT_TRUE(passes_pypto_rule(golden.test_case.values(name), truth, baseline));
+      judged++;
+    }
+  }
+  EXPECT_GE(judged, 25);
+}
+
+TEST(Reference, PassesTheTorchNpuCases) {
+  int judged = 0;
+  for (const Golden& golden : read_goldens()) {
+    if (!golden.yardsticks.contains("torch_npu")) continue;
+    const Array ours = golden.test_case.values("codes");
+    const Array& theirs = golden.yardsticks.at("torch_npu");
+    for (int64_t i = 0; i < ours.count(); i++) {
+      ASSERT_NEAR(ours.value(i), theirs.value(i), ours.dtype() == HQ_INT8 ? 1 : 0)
+          << to_string(golden.test_case);
+    }
+    judged++;
+  }
+  EXPECT_EQ(judged, 2 * HQ_MAX_RANK + 3);
 }
 
 HQ_TARGET_SUITE(Goldens);
@@ -43,7 +95,7 @@ HQ_TARGET_SUITE(Goldens);
 TEST_P(Goldens, AreReproduced) {
   for (Golden& golden : read_goldens()) {
     for (Operand& operand : golden.test_case.operands) {
-      operand.values = golden.tensors.at(operand.name);
+      if (operand.role != Role::kScratch) operand.values = golden.tensors.at(operand.name);
     }
     check(golden.test_case);
   }

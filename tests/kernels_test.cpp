@@ -1,44 +1,17 @@
 // Every dynamic quantization kernel against the reference. Kernels come in classes of row length
 // and alignment, so each operator is swept over both, and then no kernel may be left over.
-#include <algorithm>
-
 #include "tests/support/dynamic_cases.h"
 #include "tests/support/fixture.h"
+#include "tests/support/matrices.h"
 #include "tests/support/patterns.h"
 
 namespace {
 
 using namespace support;
-using reference::round_up;
 
 constexpr int64_t kRowLengths[] = {1,    3,    16,   31,    32,    33,    64,    100,  127,  128,
                                    129,  256,  257,  508,   512,   1000,  1024,  2048, 2560, 4096,
                                    4100, 7168, 8192, 16384, 16400, 32768, 40000, 70001};
-
-struct Matrix {
-  int64_t columns;
-  int64_t gap;
-  int64_t multiple;  // of the length, the row stride and the pointers, in elements
-
-  Shape with_rows(int64_t rows) const { return {round_up(rows, multiple), columns}; }
-  bool operator==(const Matrix&) const = default;
-};
-
-std::vector<Matrix> swept_matrices() {
-  std::vector<Matrix> all;
-  for (const int64_t length : kRowLengths) {
-    const int64_t by_four = round_up(length, 4);
-    std::vector<Matrix> choices{{round_up(length, 16), 0, 16},
-                                {by_four, by_four % 8 == 0 ? 4 : 0, 4},
-                                {length, length % 2 == 0 ? 1 : 0, 1}};
-    // Short contiguous rows may be taken several at a time, which a gap rules out.
-    if (length <= 1024) choices.push_back({round_up(length, 16), 16, 16});
-    for (const Matrix& matrix : choices) {
-      if (std::ranges::find(all, matrix) == all.end()) all.push_back(matrix);
-    }
-  }
-  return all;
-}
 
 // Enough rows for every character of block, and for more than one tile where that is affordable.
 Shape shape_for(const Matrix& matrix, hq_block block) {
@@ -63,7 +36,7 @@ const std::map<hq_dtype, Sweep> kSweeps{{HQ_F32, dynamic_kernels_for("f32")},
 class Kernels : public TargetTest {
  protected:
   void sweep(hq_dtype dtype) {
-    for (const Matrix& matrix : swept_matrices()) {
+    for (const Matrix& matrix : swept_matrices(kRowLengths)) {
       sweep_encode(matrix, dtype);
       for (const hq_block block : kBlocks) {
         sweep_quantize(matrix, dtype, block);

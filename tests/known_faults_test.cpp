@@ -5,6 +5,7 @@
 #include "tests/support/dynamic_cases.h"
 #include "tests/support/fixture.h"
 #include "tests/support/patterns.h"
+#include "tests/support/static_inputs.h"
 
 namespace {
 
@@ -98,7 +99,7 @@ TEST_P(KnownFaults, NanAndInfinityStayVisible) {
 }
 
 TEST_P(KnownFaults, NoRowsNeedNoLaunch) {
-  for (const Case& test_case : every_operator(HQ_BF16, {0, 4096})) {
+  for (const Case& test_case : every_dynamic_operator(HQ_BF16, {0, 4096})) {
     Trial trial(context, test_case);
     check(trial);
     EXPECT_TRUE(trial.kernels().empty()) << trial.description();
@@ -107,7 +108,43 @@ TEST_P(KnownFaults, NoRowsNeedNoLaunch) {
 
 // At four rows a block, that is one block more than a grid's second dimension holds.
 TEST_P(KnownFaults, Reaches262141RowsAtFullSize) {
-  check_once(once_for_all_targets([] { return every_operator(HQ_BF16, {262141, 128}); }));
+  check_once(once_for_all_targets([] { return every_dynamic_operator(HQ_BF16, {262141, 128}); }));
+}
+
+// One element, in either form of the affine operator.
+std::vector<Case> affine_forward(float x, float scale, float zero_point, float y) {
+  const auto one = [](hq_dtype dtype, float value) { return Array::of_values(dtype, {value}); };
+  const AffineInputs in{one(HQ_F32, x), one(HQ_F32, 1), one(HQ_F32, scale),
+                        one(HQ_INT32, zero_point)};
+  const PerTensorOptions per_tensor = per_tensor_options(scale, zero_point, HQ_INT32);
+  return {affine_cases(in, per_channel_options(0))[kForward].with_values("y", one(HQ_F32, y)),
+          affine_cases(in, per_tensor)[kForward].with_values("y", one(HQ_F32, y))};
+}
+
+TEST_P(KnownFaults, AffineClampsBeforeAnyIntegerConversion) {
+  check_each(affine_forward(-3.4e38F, 1e-7F, -128, 0));
+}
+
+TEST_P(KnownFaults, AnIntegerZeroPointIsAddedAfterRounding) {
+  check_each(affine_forward(0.5F, 1, 1, 0));
+}
+
+TEST_P(KnownFaults, AWeightThatRoundsToTheBoundPassesItsGradientOn) {
+  for (const hq_dtype dtype : kFloatTypes) {
+    const auto one = [&](float value) { return Array::filled(dtype, {1, 1}, value); };
+    for (const auto cases : {qat_per_channel_cases, qat_per_tensor_cases}) {
+      const auto passes = cases({one(7.2F), one(3), one(1)}, symmetric_options(4));
+      check(passes[kBackward].with_values("dw", one(3)));
+    }
+  }
+}
+
+// In bf16 this gamma would be 100.5, and round to 100.
+TEST_P(KnownFaults, ABf16InputKeepsTheBitsOfAnF32Gamma) {
+  const RmsNormInputs in{Array::filled(HQ_BF16, {2, 64}, 4), Array::filled(HQ_F32, {64}, 100.51F),
+                         std::nullopt, Array::filled(HQ_F32, {1}, 1),
+                         Array::filled(HQ_INT8, {1}, 0)};
+  check(rms_norm_case(in, HQ_INT8).with_values("codes", Array::filled(HQ_INT8, {2, 64}, 101)));
 }
 
 }  // namespace

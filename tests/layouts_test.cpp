@@ -6,6 +6,7 @@
 #include "tests/support/dynamic_cases.h"
 #include "tests/support/fixture.h"
 #include "tests/support/patterns.h"
+#include "tests/support/static_cases.h"
 
 namespace {
 
@@ -32,13 +33,20 @@ void scramble(Operand& operand, int64_t alignment, Random& random) {
   }
 }
 
+// The backward with a workspace takes contiguous tensors only.
+std::vector<Case> every_strided_operator(hq_dtype dtype, const Shape& shape) {
+  std::vector<Case> cases = every_operator(dtype, shape);
+  std::erase_if(cases, [](const Case& test_case) { return test_case.has("workspace"); });
+  return cases;
+}
+
 class Layouts : public TargetTest {
  protected:
   // Changes one operand at a time, in an aligned and in a ragged case.
   void check_each_operand(const std::function<void(Operand&)>& change) {
     for (const hq_dtype dtype : {HQ_F32, HQ_BF16}) {
       for (const Shape& shape : {Shape{144, 256}, {131, 150}}) {
-        for (const Case& plain : every_operator(dtype, shape)) {
+        for (const Case& plain : every_strided_operator(dtype, shape)) {
           for (const Operand& operand : plain.operands) {
             Case changed = plain;
             change(changed.operand(operand.name));
@@ -72,7 +80,7 @@ TEST_P(Layouts, EveryRankWithAnyStrides) {
       Shape shape{rank <= 4 ? 130 : 3, alignment == 16 ? 272 : 133};
       while (shape.size() < rank) shape.insert(shape.begin(), shape.size() % 3 == 2 ? 3 : 2);
       if (rank == 2) shape[0] = 144;
-      for (Case& test_case : every_operator(kFloatTypes[rank % 3], shape)) {
+      for (Case& test_case : every_strided_operator(kFloatTypes[rank % 3], shape)) {
         check(test_case);
         for (int round = 0; round < 3; round++) {
           for (Operand& operand : test_case.operands) scramble(operand, alignment, random);
@@ -85,7 +93,7 @@ TEST_P(Layouts, EveryRankWithAnyStrides) {
 
 // The others could be merged into one matrix, but this operand cannot.
 TEST_P(Layouts, AGapBetweenTheBatchesOfOneOperand) {
-  for (const Case& plain : every_operator(HQ_BF16, {2, 3, 5, 256})) {
+  for (const Case& plain : every_strided_operator(HQ_BF16, {2, 3, 5, 256})) {
     for (const Operand& operand : plain.operands) {
       Shape strides = operand.strides;
       strides[0] += 16;
@@ -163,13 +171,23 @@ TEST_P(Layouts, EmptyTensorsNeedNoMemory) {
 
 // Two of a GPU grid's three dimensions end at 65535.
 TEST_P(Layouts, MoreThan65535TilesDownAtFullSize) {
-  check_once(once_for_all_targets([] { return every_operator(HQ_BF16, {65535 * 128 + 131, 3}); }));
+  check_once(
+      once_for_all_targets([] { return every_dynamic_operator(HQ_BF16, {65535 * 128 + 131, 3}); }));
+}
+
+TEST_P(Layouts, StaticOperatorsOnManyRowsAndOnALongOneAtFullSize) {
+  check_once(once_for_all_targets([] {
+    std::vector<Case> cases = static_operators_on(normal(HQ_BF16, {65535 * 4 + 3, 4}));
+    std::ranges::move(static_operators_on(normal(HQ_BF16, {1, 65535 * 64 + 144})),
+                      std::back_inserter(cases));
+    return cases;
+  }));
 }
 
 TEST_P(Layouts, MoreThan65535Batches) { check_once(every_operator(HQ_BF16, {65535 + 7, 3, 16})); }
 
 TEST_P(Layouts, MoreThan65535BatchesThatCannotBeMerged) {
-  for (Case& test_case : every_operator(HQ_F16, {65535 + 7, 2, 16})) {
+  for (Case& test_case : every_strided_operator(HQ_F16, {65535 + 7, 2, 16})) {
     test_case.operands.front().strides[0] += 16;
     check(test_case);
   }
@@ -180,7 +198,7 @@ TEST_P(Layouts, OffsetsBeyond32Bits) {
   constexpr int64_t kRows = 3;
   constexpr int64_t kColumns = 256;
   constexpr int64_t kRowStride = (int64_t{1} << 30) + 16;
-  for (const Case& test_case : every_operator(HQ_BF16, {kRows, kColumns})) {
+  for (const Case& test_case : every_strided_operator(HQ_BF16, {kRows, kColumns})) {
     const Operand& input = test_case.operands.front();
     const int64_t width = reference::element_bytes(input.values.dtype());
     const Arena arena(context.device, kRows * kRowStride * width);

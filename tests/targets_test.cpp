@@ -6,6 +6,7 @@
 #include "tests/support/fixture.h"
 #include "tests/support/patterns.h"
 #include "tests/support/refusals.h"
+#include "tests/support/static_cases.h"
 
 namespace {
 

@@ -9,6 +9,7 @@
 #include "tests/support/dynamic_cases.h"
 #include "tests/support/fixture.h"
 #include "tests/support/patterns.h"
+#include "tests/support/static_cases.h"
 
 namespace {
 
@@ -115,6 +116,7 @@ std::vector<Case> cases_with_subnormals(const Shape& shape) {
     cases.push_back(quantize_case(x, quantize_options(kBlock1x128, HQ_RULE_MULTIPLY)));
     cases.push_back(encode_case(x, HQ_INT8));
     cases.push_back(dequantize_case(random_quantized(HQ_E4M3, shape, kWholeRow), kWholeRow, dtype));
+    if (dtype == HQ_F32) std::ranges::move(static_operators_on(x), std::back_inserter(cases));
   }
   return cases;
 }

@@ -1,23 +1,24 @@
-"""Remakes goldens.json and goldens.bin, which pin the C++ reference to formulas.py.
+"""Remakes goldens.json and goldens.bin, which pin the C++ reference to PyTorch.
 
     pip install -r tests/goldens/requirements.txt && python tests/goldens/make_goldens.py
 
 goldens.json is {"version": 1, "cases": [...]}. A case has an "operator", its "options" (a missing
 one has its default) and its "tensors", by their C names. A tensor is [dtype, shape, offset]: its
-elements lie at that offset in goldens.bin, row-major and little-endian.
+elements lie at that offset in goldens.bin, row-major and little-endian. Some cases also have
+"yardsticks": tensors from upstream.py, by which an upstream suite's rule judges the results.
 """
 
 import itertools
 import json
 import math
-import random
 from pathlib import Path
 
 import formulas
+import static_goldens
 import torch
+from samples import FLOATS, awkward_rows, noise
 
 VERSION = 1
-FLOATS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 DTYPE_NAMES = {
     dtype: name for name, dtype in (FLOATS | formulas.TORCH_DTYPE | {"int32": torch.int32}).items()
 }
@@ -32,9 +33,12 @@ class Goldens:
         self.cases = []
         self.data = bytearray()
 
-    def add(self, operator, options, **tensors):
-        stored = {name: self._store(tensor) for name, tensor in tensors.items()}
-        self.cases.append({"operator": operator, "options": options, "tensors": stored})
+    def add(self, operator, options, yardsticks=None, **tensors):
+        case = {"operator": operator, "options": options}
+        for key, named in (("tensors", tensors), ("yardsticks", yardsticks)):
+            if named:
+                case[key] = {name: self._store(tensor) for name, tensor in named.items()}
+        self.cases.append(case)
 
     def _store(self, tensor):
         raw = (
@@ -50,24 +54,6 @@ class Goldens:
         lines = ",\n".join(json.dumps(case, separators=(",", ":")) for case in self.cases)
         (folder / "goldens.json").write_text(f'{{"version":{VERSION},"cases":[\n{lines}\n]}}\n')
         (folder / "goldens.bin").write_bytes(self.data)
-
-
-def noise(*shape):
-    """Values of both signs over a few binades. Python promises to keep random()'s sequence."""
-    draw = random.Random(math.prod(shape)).random
-    values = [math.ldexp(draw() - 0.5, 4 - int(8 * draw())) for _ in range(math.prod(shape))]
-    return torch.tensor(values).reshape(shape)
-
-
-def awkward_rows(dtype, columns):
-    """Ordinary, zero, subnormal, tiny and huge rows, one with a NaN and one with an infinity."""
-    limits = torch.finfo(dtype)
-    subnormal = limits.tiny * limits.eps
-    factors = [1.0, 0.0, subnormal, limits.tiny / 8, limits.tiny * 16, limits.max / 8, 1.0, 1.0]
-    x = noise(len(factors), columns) * torch.tensor(factors)[:, None]
-    x[-2, 1] = math.nan
-    x[-1, -1] = -math.inf
-    return x.to(dtype)
 
 
 def all_values(dtype):
@@ -162,7 +148,7 @@ def add_blockwise(goldens):
 
 def main():
     goldens = Goldens()
-    for add in (add_codecs, add_rows, add_blocks, add_blockwise):
+    for add in (add_codecs, add_rows, add_blocks, add_blockwise, *static_goldens.ALL):
         add(goldens)
     goldens.write(Path(__file__).parent)
 

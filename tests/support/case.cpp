@@ -1,6 +1,7 @@
 #include "tests/support/case.h"
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
 #include <utility>
 
@@ -24,6 +25,18 @@ Shape column_major_strides(const Shape& shape) {
   strides.end()[-1] = shape.end()[-2];
   return strides;
 }
+
+bool is_scales(const Operand& operand) {
+  return std::ranges::any_of(std::array{"scale", "offset", "zero_point"}, [&](const char* word) {
+    return operand.name.find(word) != std::string::npos;
+  });
+}
+
+bool Case::has(const std::string& name) const {
+  return std::ranges::count(operands, name, &Operand::name) > 0;
+}
+
+Array Case::values(const std::string& name) const { return Case(*this).operand(name).values; }
 
 Operand& Case::operand(const std::string& name) {
   const auto found = std::ranges::find(operands, name, &Operand::name);

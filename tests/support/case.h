@@ -19,6 +19,7 @@ enum class Role {
   kInput,
   kOutput,        // compared byte for byte
   kOutputAnyNan,  // likewise, but one NaN is as good as another
+  kScratch,       // written, but with no right answer
 };
 
 Shape contiguous_strides(const Shape& shape);
@@ -39,8 +40,13 @@ struct Operand {
 
 inline bool is_output(const Operand& operand) { return operand.role != Role::kInput; }
 
-// Scales may have any strides; the other operands have stride 1 in the last dimension.
-inline bool is_scales(const Operand& operand) { return operand.name.starts_with("scales"); }
+inline bool is_result(const Operand& operand) {
+  return is_output(operand) && operand.role != Role::kScratch;
+}
+
+// Scales may have any strides, and so may offsets, zero points and their gradients. The other
+// operands have stride 1 in the last dimension.
+bool is_scales(const Operand& operand);
 
 struct Tensors : std::map<std::string, hq_tensor> {
   // NULL if the case has no such operand.
@@ -56,7 +62,9 @@ struct Case {
   Call call;
   std::vector<Operand> operands;
 
+  bool has(const std::string& name) const;
   Operand& operand(const std::string& name);
+  Array values(const std::string& name) const;
   Case with_values(const std::string& name, const Array& values) const;  // contiguous
   Case with_strides(const std::string& name, Shape strides) const;
   Case with_slack(const std::string& name, int64_t slack) const;

@@ -1,7 +1,6 @@
 #include "tests/support/dynamic_cases.h"
 
-#include <sstream>
-
+#include "tests/support/join.h"
 #include "tests/support/patterns.h"
 
 namespace support {
@@ -9,17 +8,8 @@ namespace {
 
 using reference::Quantized;
 
-std::ostream& operator<<(std::ostream& out, hq_block block) {
-  if (block.columns == HQ_WHOLE_ROW) return out << "row";
-  return out << block.rows << "x" << block.columns;
-}
-
-template <typename... Parts>
-std::string join(const Parts&... parts) {
-  std::ostringstream text;
-  text.precision(9);
-  (text << ... << parts);
-  return text.str();
+std::string name_of(hq_block block) {
+  return block.columns == HQ_WHOLE_ROW ? "row" : join(block.rows, "x", block.columns);
 }
 
 Case quantizing_case(const std::string& label, const Call& call, const Array& x,
@@ -102,14 +92,15 @@ Case encode_case(const Array& x, hq_dtype format) {
 
 Case quantize_case(const Array& x, const hq_quantize_options& options) {
   constexpr const char* kRuleNames[] = {"divide", "multiply", "pow2"};
-  return quantizing_case(join("quantize block=", options.block, " rule=", kRuleNames[options.rule],
-                              " amax_floor=", options.amax_floor, " scale_max=", options.scale_max),
-                         quantize_call(options), x, reference::quantize(x, options));
+  return quantizing_case(
+      join("quantize block=", name_of(options.block), " rule=", kRuleNames[options.rule],
+           " amax_floor=", options.amax_floor, " scale_max=", options.scale_max),
+      quantize_call(options), x, reference::quantize(x, options));
 }
 
 Case dequantize_case(const Quantized& in, hq_block block, hq_dtype dtype) {
   const Call call = dequantize_call(dequantize_options(block));
-  return {join("dequantize block=", block),
+  return {join("dequantize block=", name_of(block)),
           call,
           {{"codes", Role::kInput, in.codes},
            {"scales", Role::kInput, in.scales},
@@ -123,8 +114,8 @@ Case fp8_quant_case(const Array& x) {
   return quantizing_case("fp8_quant", call, x, reference::fp8_quant(x));
 }
 
-Quantized quantized_in(Case test_case) {
-  return {test_case.operand("codes").values, test_case.operand("scales").values};
+Quantized quantized_in(const Case& test_case) {
+  return {test_case.values("codes"), test_case.values("scales")};
 }
 
 BlockwiseAnswer::BlockwiseAnswer(const Array& input, const BlockwiseOptions& options)
@@ -136,8 +127,8 @@ BlockwiseAnswer::BlockwiseAnswer(const Array& input, const BlockwiseOptions& opt
 
 Case BlockwiseAnswer::as_case(const BlockwiseOptions& options) const {
   const std::string label =
-      join("fp8_quant_blockwise quant_method=", options.quant_method, " epsilon=", options.epsilon,
-           " input_transpose=", options.input_transpose,
+      join("fp8_quant_blockwise quant_method=", name_of(options.quant_method),
+           " epsilon=", options.epsilon, " input_transpose=", options.input_transpose,
            " output_scale_transpose=", options.output_scale_transpose,
            " return_transpose_only=", options.return_transpose_only,
            " using_pow2_scale=", options.using_pow2_scale,
@@ -169,7 +160,7 @@ Quantized random_packed(hq_dtype format, const Shape& shape) {
           random_bits(HQ_INT32, reference::plain_scale_shape(shape, kOneWord), 1)};
 }
 
-std::vector<Case> every_operator(hq_dtype dtype, const Shape& shape, uint64_t seed) {
+std::vector<Case> every_dynamic_operator(hq_dtype dtype, const Shape& shape, uint64_t seed) {
   const Array x = normal(dtype, shape, seed);
   std::vector<Case> cases{encode_case(x, HQ_E4M3), fp8_quant_case(x)};
   for (const hq_block block : kBlocks) {

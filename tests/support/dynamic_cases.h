@@ -41,7 +41,7 @@ Case fp8_quant_case(const Array& x);
 Case blockwise_case(const Array& x, const BlockwiseOptions& options);
 
 // The case's `codes` and `scales`.
-reference::Quantized quantized_in(Case test_case);
+reference::Quantized quantized_in(const Case& test_case);
 
 // The costly part of a blockwise answer, which options that differ only in layout can share.
 struct BlockwiseAnswer {
@@ -60,6 +60,6 @@ reference::Quantized random_quantized(hq_dtype format, const Shape& shape, hq_bl
 reference::Quantized random_packed(hq_dtype format, const Shape& shape);
 
 // Each operator with each block, on a matrix or a batch of normal data. Blockwise takes no batch.
-std::vector<Case> every_operator(hq_dtype dtype, const Shape& shape, uint64_t seed = 0);
+std::vector<Case> every_dynamic_operator(hq_dtype dtype, const Shape& shape, uint64_t seed = 0);
 
 }  // namespace support

@@ -69,6 +69,15 @@ void TargetTest::check(const Case& test_case) {
   }
 }
 
+void TargetTest::check_with_each_thread_count(const Case& test_case) {
+  Trial trial(context, Case());
+  for (const int64_t threads : {1, 2, 7, 7}) {
+    trial.context.threads = threads;
+    trial.load(test_case);
+    check(trial);
+  }
+}
+
 void TargetTest::check_once(const std::vector<Case>& cases) {
   Trial trial(context, Case());
   for (const Case& test_case : cases) {

@@ -51,6 +51,14 @@ class TargetTest : public testing::TestWithParam<std::string> {
   // Runs the case against each guard page in turn, and compares all of its memory.
   void check(const Case& test_case);
 
+  template <typename Cases>
+  void check_each(const Cases& cases) {
+    for (const Case& test_case : cases) check(test_case);
+  }
+
+  // With 1, 2 and 7 threads, which on a GPU are simply repeated runs.
+  void check_with_each_thread_count(const Case& test_case);
+
   // For large cases: against one guard page, and sharing the inputs that they have in common.
   void check_once(const std::vector<Case>& cases);
 

@@ -13,6 +13,7 @@ namespace {
 
 using nlohmann::json;
 using std::filesystem::path;
+using Arrays = std::map<std::string, Array>;
 
 constexpr int kVersion = 1;
 
@@ -44,6 +45,12 @@ Array read_tensor(const json& entry, std::ifstream& data) {
   data.read(reinterpret_cast<char*>(array.data()),
             array.count() * reference::element_bytes(array.dtype()));
   return array;
+}
+
+Arrays read_tensors(const json& entries, std::ifstream& data) {
+  Arrays tensors;
+  for (const auto& [name, entry] : entries.items()) tensors[name] = read_tensor(entry, data);
+  return tensors;
 }
 
 hq_block block_in(const json& options) {
@@ -82,8 +89,69 @@ BlockwiseOptions blockwise_options_in(const json& given) {
   return options;
 }
 
-Case case_for(const std::string& name, const json& options,
-              const std::map<std::string, Array>& tensors) {
+Array or_else(const Arrays& tensors, const char* name, const Array& fallback) {
+  return tensors.contains(name) ? tensors.at(name) : fallback;
+}
+
+// Reads options over the header's defaults.
+struct Reader {
+  template <typename Field>
+  const Reader& operator()(const char* name, Field& field) const {
+    field = given.value(name, field);
+    return *this;
+  }
+  const json& given;
+};
+
+Case rms_norm_case_for(const Reader& read, const Arrays& tensors) {
+  RmsNormOptions options = HQ_RMS_NORM_QUANT_OPTIONS_INIT;
+  read("epsilon", options.epsilon);
+  RmsNormInputs in{
+      tensors.at("x"), tensors.at("gamma"), {}, tensors.at("scale"), tensors.at("offset")};
+  if (tensors.contains("beta")) in.beta = tensors.at("beta");
+  return rms_norm_case(in, tensors.at("codes").dtype(), options);
+}
+
+Case affine_case_for(const Reader& read, const Arrays& tensors) {
+  const Array& x = tensors.at("x");
+  const AffineInputs in{x, or_else(tensors, "dy", x), or_else(tensors, "scale", {}),
+                        or_else(tensors, "zero_point", {})};
+  const auto case_with = [&](auto options) -> Case {
+    read("quant_min", options.quant_min)("quant_max", options.quant_max);
+    return affine_cases(in, options)[tensors.contains("dy") ? kBackward : kForward];
+  };
+  PerChannelOptions per_channel = HQ_PER_CHANNEL_AFFINE_OPTIONS_INIT;
+  PerTensorOptions per_tensor = HQ_PER_TENSOR_AFFINE_OPTIONS_INIT;
+  read("axis", per_channel.axis)("scale", per_tensor.scale)("zero_point", per_tensor.zero_point);
+  return tensors.contains("scale") ? case_with(per_channel) : case_with(per_tensor);
+}
+
+Case qat_case_for(const std::string& name, const Reader& read, Golden& golden) {
+  const Arrays& tensors = golden.tensors;
+  const Array& weight = tensors.at("weight");
+  const QatInputs in{weight, or_else(tensors, "g", weight), tensors.at("scale"),
+                     or_else(tensors, "offset", {})};
+  const auto case_with = [&](const auto& cases, auto options) -> Case {
+    read("eps", options.eps);
+    golden.autograd = [=] { return autograd(in, options); };
+    return cases(in, options)[tensors.contains("g") ? kBackward : kForward];
+  };
+  if (name == "qat_asymmetric_per_group") {
+    AsymmetricOptions options = HQ_QAT_ASYMMETRIC_OPTIONS_INIT;
+    read("group_size", options.group_size)("bit", options.bit)("clip_val", options.clip_val);
+    return case_with(qat_per_group_cases, options);
+  }
+  SymmetricOptions options = HQ_QAT_SYMMETRIC_OPTIONS_INIT;
+  read("min_v", options.min_v)("max_v", options.max_v);
+  return case_with(name.ends_with("tensor") ? qat_per_tensor_cases : qat_per_channel_cases,
+                   options);
+}
+
+Case case_for(const std::string& name, const json& options, Golden& golden) {
+  const Arrays& tensors = golden.tensors;
+  if (name == "rms_norm_quant") return rms_norm_case_for({options}, tensors);
+  if (name.ends_with("_affine")) return affine_case_for({options}, tensors);
+  if (name.starts_with("qat_")) return qat_case_for(name, {options}, golden);
   if (name == "dequantize") {
     return dequantize_case({tensors.at("codes"), tensors.at("scales")}, block_in(options),
                            tensors.at("y").dtype());
@@ -106,10 +174,9 @@ std::vector<Golden> read_goldens() {
   std::vector<Golden> goldens;
   for (const json& entry : index.at("cases")) {
     Golden& golden = goldens.emplace_back();
-    for (const auto& [name, tensor] : entry.at("tensors").items()) {
-      golden.tensors[name] = read_tensor(tensor, data);
-    }
-    golden.test_case = case_for(entry.at("operator"), entry.at("options"), golden.tensors);
+    golden.tensors = read_tensors(entry.at("tensors"), data);
+    golden.yardsticks = read_tensors(entry.value("yardsticks", json::object()), data);
+    golden.test_case = case_for(entry.at("operator"), entry.at("options"), golden);
   }
   return goldens;
 }

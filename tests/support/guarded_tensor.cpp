@@ -229,7 +229,7 @@ std::string GuardedTensor::stray_writes(const std::byte* window) const {
 
 std::string GuardedTensor::mismatches() const {
   const std::byte* window = fetch();
-  return wrong_elements(window) + stray_writes(window);
+  return (operand_.role == Role::kScratch ? "" : wrong_elements(window)) + stray_writes(window);
 }
 
 bool GuardedTensor::is_all_poison() const {

@@ -15,11 +15,12 @@ namespace {
 
 using reference::Codec;
 
+constexpr int64_t kPool = 1 << 16;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // Each piece has its own generator, so that the cores do not change the result.
-template <typename Draw>
-Array drawn(hq_dtype dtype, const Shape& shape, uint64_t seed, const Draw& draw) {
+template <typename DrawBits>
+Array drawn(hq_dtype dtype, const Shape& shape, uint64_t seed, const DrawBits& draw) {
   constexpr int64_t kPiece = 1 << 16;
   Array result(dtype, shape);
   const int64_t count = result.count();
@@ -31,9 +32,9 @@ Array drawn(hq_dtype dtype, const Shape& shape, uint64_t seed, const Draw& draw)
   return result;
 }
 
-float draw_normal(Random& random) {
-  const float radius = std::sqrt(-2 * std::log(std::max(std::fabs(random.uniform()), 1e-9F)));
-  return radius * std::cos(std::numbers::pi_v<float> * random.uniform());
+Array drawn_values(hq_dtype dtype, const Shape& shape, uint64_t seed, const Draw& draw) {
+  const Codec& codec = Codec::of(dtype);
+  return drawn(dtype, shape, seed, [&](Random& random) { return codec.encode(draw(random)); });
 }
 
 // Elements are uniform within ±magnitude, but for the odd one out, if there is one.
@@ -80,15 +81,20 @@ Character character_of(int64_t turn, hq_dtype dtype, Random& random) {
 
 }  // namespace
 
-Array normal(hq_dtype dtype, const Shape& shape, uint64_t seed) {
-  // Sampling from a pool is what makes hundreds of millions of elements quick.
-  constexpr int64_t kPool = 1 << 16;
-  const Codec& codec = Codec::of(dtype);
-  const auto draw = [&](Random& random) { return codec.encode(draw_normal(random)); };
-  if (reference::element_count(shape) <= kPool) return drawn(dtype, shape, seed, draw);
-  const Array pool = drawn(dtype, {kPool}, seed, draw);
+float Random::normal() {
+  const float radius = std::sqrt(-2 * std::log(std::max(std::fabs(uniform()), 1e-9F)));
+  return radius * std::cos(std::numbers::pi_v<float> * uniform());
+}
+
+Array sampled(hq_dtype dtype, const Shape& shape, uint64_t seed, const Draw& draw) {
+  const Array pool = drawn_values(dtype, {kPool}, seed, draw);
   return drawn(dtype, shape, seed + 1,
                [&](Random& random) { return pool.bits(random.below(kPool)); });
+}
+
+Array normal(hq_dtype dtype, const Shape& shape, uint64_t seed) {
+  const auto make = reference::element_count(shape) <= kPool ? drawn_values : sampled;
+  return make(dtype, shape, seed, &Random::normal);
 }
 
 Array normal_with_diagonal(hq_dtype dtype, int64_t size, float diagonal) {

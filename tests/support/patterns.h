@@ -4,6 +4,8 @@
 #include <halquant/halquant.h>
 
 #include <cstdint>
+#include <functional>
+#include <set>
 
 #include "tests/support/case.h"
 
@@ -11,6 +13,8 @@ namespace support {
 
 inline constexpr hq_dtype kFloatTypes[] = {HQ_F32, HQ_F16, HQ_BF16};
 inline constexpr hq_dtype kFormats[] = {HQ_E4M3, HQ_E5M2, HQ_HIF8, HQ_INT8};
+
+inline std::set<hq_dtype> f32_and(hq_dtype dtype) { return {HQ_F32, dtype}; }
 
 // SplitMix64. The standard library's distributions differ between implementations.
 class Random {
@@ -30,9 +34,16 @@ class Random {
   // From -1 to 1.
   float uniform() { return static_cast<float>(static_cast<int32_t>(bits())) * 0x1p-31F; }
 
+  float normal();
+
  private:
   uint64_t state_;
 };
+
+// Picks from a pool of draws, which makes hundreds of millions of elements quick. The first
+// elements are the same for every shape.
+using Draw = std::function<float(Random&)>;
+Array sampled(hq_dtype dtype, const Shape& shape, uint64_t seed, const Draw& draw);
 
 // Standard normal.
 Array normal(hq_dtype dtype, const Shape& shape, uint64_t seed = 0);
