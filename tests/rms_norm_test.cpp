@@ -33,7 +33,8 @@ TEST_P(RmsNorm, TakesEveryMixOfDtypes) {
         for (const hq_dtype scale : kFloatTypes) {
           for (const hq_dtype offset : {HQ_INT8, HQ_F32, HQ_F16, HQ_BF16}) {
             constexpr int64_t kWidths[] = {64, 77, 272, 300, 301};
-            const Array x = normal(dtype, {5, kWidths[++seed % 5]}, seed);
+            seed++;
+            const Array x = normal(dtype, {5, kWidths[seed % 5]}, seed);
             check(rms_norm_case(rms_norm_inputs(x, {gamma, beta, scale, offset}, seed),
                                 kFormats[seed / 5 % 4]));
           }
