@@ -125,7 +125,8 @@ class Kernel : public Halide::Generator<Operator> {
 
   Expr block_exists() const { return b < values.blocks && y < values.rows; }
 
-  // The number that a small tensor holds for block (b, y, z), or at `offset`. Zero if there is none.
+  // The number that a small tensor holds for block (b, y, z), or at `offset`. Zero if there is
+  // none.
   Expr number(AnyTensor& tensor, const std::vector<DType>& dtypes, const Expr& exists,
               const Expr& offset = {}) const {
     set_layout(tensor.bits, kAnyStrides);
@@ -156,7 +157,8 @@ class Kernel : public Halide::Generator<Operator> {
     schedule.apply(stages);
     const Expr quads_are_aligned = aligned ? Expr() : Expr(alignment >= 4);
     this->get_pipeline().add_custom_lowering_pass(
-        new Pass([=, cuda = on_cuda(), cpu = this->get_target(), ahead = schedule.prefetches()](const Halide::Internal::Stmt& stmt) {
+        new Pass([=, cuda = on_cuda(), cpu = this->get_target(),
+                  ahead = schedule.prefetches()](const Halide::Internal::Stmt& stmt) {
           return cuda ? lower_for_cuda(stmt, quads_are_aligned) : lower_for_cpu(stmt, cpu, ahead);
         }));
   }
@@ -171,7 +173,7 @@ class Kernel : public Halide::Generator<Operator> {
   Input<int> width{"width"};
   Input<int> batch{"batch"};
   Input<int> first_block{"first_block"};  // Of the piece of work that this run covers.
-  Input<int> alignment{"alignment"};  // In elements, of the tensors that are dense along `i`.
+  Input<int> alignment{"alignment"};      // In elements, of the tensors that are dense along `i`.
   Extent values{"values"};
 
  private:

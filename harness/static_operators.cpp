@@ -56,7 +56,8 @@ Operator qat_per_tensor(Direction direction) {
   return {named("qat_per_tensor", direction),
           [direction](const Tensor& w) {
             const Tensor scale = small(w, HQ_F32, {1, 1});
-            Arguments call = with_direction(direction, {{w, Pattern::kValues}, {scale, Pattern::kScales}}, 1);
+            Arguments call =
+                with_direction(direction, {{w, Pattern::kValues}, {scale, Pattern::kScales}}, 1);
             call.scratch = {halquant::qat_symmetric_per_tensor_backward_workspace(w)};
             return call;
           },
@@ -172,12 +173,12 @@ Operator rms_norm_quant(hq_dtype format) {
 std::vector<Operator> static_operators() {
   std::vector<Operator> all;
   for (const Direction direction : {Direction::kForward, Direction::kBackward}) {
-    all.insert(all.end(), {qat_per_tensor(direction), qat_per_channel(direction),
-                           qat_per_group(32, direction), qat_per_group(128, direction),
-                           qat_per_group(256, direction), affine_per_tensor(direction),
-                           affine_per_channel("affine_first_axis", 0, direction),
-                           affine_per_channel("affine_last_axis", 1, direction),
-                           affine_per_channel("affine_short_inner", 9, direction)});
+    all.insert(all.end(),
+               {qat_per_tensor(direction), qat_per_channel(direction), qat_per_group(32, direction),
+                qat_per_group(128, direction), qat_per_group(256, direction),
+                affine_per_tensor(direction), affine_per_channel("affine_first_axis", 0, direction),
+                affine_per_channel("affine_last_axis", 1, direction),
+                affine_per_channel("affine_short_inner", 9, direction)});
   }
   for (const hq_dtype format : {HQ_INT8, HQ_E4M3, HQ_HIF8}) all.push_back(rms_norm_quant(format));
   return all;

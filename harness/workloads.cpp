@@ -8,9 +8,9 @@ namespace harness {
 namespace {
 
 constexpr std::array kMainOperators = {
-    "quantize_1x128_divide",     "quantize_1x128_multiply", "quantize_128x128_divide",
-    "quantize_128x128_multiply", "quantize_row_divide",     "quantize_row_multiply",
-    "dequantize_1x128",          "dequantize_128x128",      "dequantize_row",
+    "quantize_1x128_divide",      "quantize_1x128_multiply", "quantize_128x128_divide",
+    "quantize_128x128_multiply",  "quantize_row_divide",     "quantize_row_multiply",
+    "dequantize_1x128",           "dequantize_128x128",      "dequantize_row",
     "blockwise_1x128_transposed",
 };
 

@@ -3,18 +3,25 @@
 
 #include <Halide.h>
 
-#include <map>
 #include <string>
+#include <vector>
 
 namespace hq::gen {
 
-// `prefetches` says, for some buffers, how many elements ahead to fetch while outputs are stored.
+// While each vector of `stage` is stored, `buffer` is fetched `distance` elements ahead of where
+// that store reads or writes it.
+struct Prefetch {
+  std::string stage;
+  std::string buffer;
+  Halide::Expr distance;
+};
+
 Halide::Internal::Stmt lower_for_cpu(const Halide::Internal::Stmt& stmt,
                                      const Halide::Target& target,
-                                     const std::map<std::string, Halide::Expr>& prefetches);
+                                     const std::vector<Prefetch>& prefetches);
 
 Halide::Internal::Stmt add_prefetches(const Halide::Internal::Stmt& stmt,
-                                      const std::map<std::string, Halide::Expr>& distances);
+                                      const std::vector<Prefetch>& prefetches);
 
 // The same narrow vector, computed with cheaper changes of width.
 Halide::Expr in_lane_pairs(const Halide::Expr& value, bool shuffles_are_cheap);

@@ -66,7 +66,9 @@ class Wholeness {
     if (std::ranges::none_of(conditions_, same)) conditions_.push_back(condition);
   }
 
-  void require_last_lane(const Expr& inside) { require(lane_of(inside, inside.type().lanes() - 1)); }
+  void require_last_lane(const Expr& inside) {
+    require(lane_of(inside, inside.type().lanes() - 1));
+  }
 
   void substitute(const std::string& name, const Expr& value) {
     for (Expr& condition : conditions_) condition = ir::graph_substitute(name, value, condition);
@@ -108,7 +110,8 @@ class InteriorLoop : public ir::IRMutator {
     if (masked && masked->index.type().is_scalar()) return original;
     if (masked) whole.require_last_lane(masked->inside);
     return store(*original, original->index,
-                 without_masks(masked ? masked->value : original->value, whole), original->predicate);
+                 without_masks(masked ? masked->value : original->value, whole),
+                 original->predicate);
   }
 
   Stmt visit(const ir::LetStmt* let) override {
@@ -219,7 +222,7 @@ class MaskLowering : public ir::IRMutator {
 }  // namespace
 
 Stmt lower_for_cpu(const Stmt& stmt, const Halide::Target& target,
-                   const std::map<std::string, Expr>& prefetches) {
+                   const std::vector<Prefetch>& prefetches) {
   Stmt result = add_prefetches(isolate_stores(stmt), prefetches);
   result = tune_for_x86(MaskLowering(target).mutate(result), target);
   return ir::common_subexpression_elimination(ir::hoist_loop_invariant_if_statements(result));

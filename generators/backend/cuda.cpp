@@ -28,7 +28,8 @@ class Words {
 
   static bool fit(Type vector) {
     const int lanes = vector.lanes();
-    return lanes > 1 && std::has_single_bit(static_cast<unsigned>(lanes)) && lanes * vector.bits() >= 32;
+    return lanes > 1 && std::has_single_bit(static_cast<unsigned>(lanes)) &&
+           lanes * vector.bits() >= 32;
   }
 
   int count() const { return count_; }
@@ -164,7 +165,8 @@ class VectorLowering : public ir::IRMutator {
       std::vector<Stmt> stores(type.lanes());
       for (int lane = 0; lane < type.lanes(); lane++) {
         stores[lane] = store_element(*store, lane_of(index, lane), values[lane]);
-        if (masked) stores[lane] = ir::IfThenElse::make(lane_of(masked->inside, lane), stores[lane]);
+        if (masked)
+          stores[lane] = ir::IfThenElse::make(lane_of(masked->inside, lane), stores[lane]);
       }
       return ir::Block::make(stores);
     };
@@ -193,7 +195,8 @@ class VectorLowering : public ir::IRMutator {
         words.unpack(words.load(*load, dense_base(load->index), word), result);
       }
     } else {
-      for (const Expr& index : lanes(load->index)) result.push_back(load_element(*load, load->type, index));
+      for (const Expr& index : lanes(load->index))
+        result.push_back(load_element(*load, load->type, index));
     }
     return result;
   }
@@ -204,7 +207,8 @@ class VectorLowering : public ir::IRMutator {
     if (aligned_.defined() || !Words::fit(type)) {
       for (int lane = 0; lane < type.lanes(); lane++) {
         const Expr element = load_element(*masked.load, type, lane_of(masked.index, lane));
-        elements[lane] = either(lane_of(masked.inside, lane), element, ir::make_zero(element.type()));
+        elements[lane] =
+            either(lane_of(masked.inside, lane), element, ir::make_zero(element.type()));
       }
     }
     if (!Words::fit(type)) {
@@ -271,8 +275,10 @@ Stmt fold_tall_grid(const ir::For& batch) {
                        rows->device_api, body);
   body = ir::For::make(batch.name, 0, batch.extent << cast<uint32_t>(layer_bits), batch.for_type,
                        batch.partition_policy, batch.device_api, body);
-  body = ir::LetStmt::make("layer_rows", ((rows->extent - 1) >> cast<uint32_t>(layer_bits)) + 1, body);
-  return ir::LetStmt::make("layer_bits", 32 - count_leading_zeros((rows->extent - 1) / 65535), body);
+  body =
+      ir::LetStmt::make("layer_rows", ((rows->extent - 1) >> cast<uint32_t>(layer_bits)) + 1, body);
+  return ir::LetStmt::make("layer_bits", 32 - count_leading_zeros((rows->extent - 1) / 65535),
+                           body);
 }
 
 class KernelLowering : public ir::IRMutator {

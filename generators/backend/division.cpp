@@ -29,7 +29,8 @@ std::vector<Expr> divide_all(const std::vector<Expr>& dividends, const Expr& div
   Expr below_smallest = u32(~0U);
   for (const Expr& dividend : dividends) {
     const Expr estimate = unfused_product(dividend, reciprocal);
-    quick.push_back(fused_shortfall(fused_excess(estimate, divisor, dividend), reciprocal, estimate));
+    quick.push_back(
+        fused_shortfall(fused_excess(estimate, divisor, dividend), reciprocal, estimate));
     plain.push_back(plain_quotient(dividend, divisor));
     const Expr size = to_bits(dividend) & u32(0x7FFFFFFF);
     largest = max(largest, size);
@@ -39,7 +40,8 @@ std::vector<Expr> divide_all(const std::vector<Expr>& dividends, const Expr& div
   const Expr is_safe = to_bits(divisor) >= power_of_two_bits(-60) &&
                        to_bits(divisor) <= power_of_two_bits(60) &&
                        below_smallest >= power_of_two_bits(-64) && largest <= power_of_two_bits(64);
-  const Expr all = either(is_safe, ir::Shuffle::make_concat(quick), ir::Shuffle::make_concat(plain));
+  const Expr all =
+      either(is_safe, ir::Shuffle::make_concat(quick), ir::Shuffle::make_concat(plain));
   std::vector<Expr> quotients(dividends.size());
   for (size_t lane = 0; lane < quotients.size(); lane++) {
     quotients[lane] = ir::Shuffle::make_extract_element(all, static_cast<int>(lane));

@@ -30,7 +30,8 @@ class Pairing {
       if (is_wide_test(part)) {
         const Type words = Halide::UInt(32, part.type().lanes() / 2);
         const auto mask = [&](int parity) {
-          return select(half(part, parity), ir::make_const(words, 0xFFFFU << 16 * parity), ir::make_zero(words));
+          return select(half(part, parity), ir::make_const(words, 0xFFFFU << 16 * parity),
+                        ir::make_zero(words));
         };
         return reinterpret(Halide::UInt(16, part.type().lanes()), mask(0) | mask(1)) != 0;
       }
@@ -40,14 +41,16 @@ class Pairing {
         return {};
       }
       const Type words = Halide::UInt(32, part.type().lanes() / 2);
-      const Expr joined = (cast(words, half(conversion->value, 0)) & ir::make_const(words, 0xFFFF)) |
-                          (cast(words, half(conversion->value, 1)) << 16);
+      const Expr joined =
+          (cast(words, half(conversion->value, 0)) & ir::make_const(words, 0xFFFF)) |
+          (cast(words, half(conversion->value, 1)) << 16);
       return cast(part.type(), reinterpret(Halide::UInt(16, part.type().lanes()), joined));
     });
   }
 
   // Whether some wide vector had to be taken apart by a shuffle.
   bool shuffles() const { return shuffles_; }
+  bool widens() const { return widens_; }
 
  private:
   // Rebuilds one node from the halves of its operands.
@@ -63,13 +66,18 @@ class Pairing {
    private:
     using IRMutator::visit;
     static Type halved(Type type) { return type.with_lanes(type.lanes() / 2); }
-    Expr visit(const ir::Broadcast* op) override { return ir::Broadcast::make(op->value, op->lanes / 2); }
-    Expr visit(const ir::Cast* op) override { return ir::Cast::make(halved(op->type), mutate(op->value)); }
+    Expr visit(const ir::Broadcast* op) override {
+      return ir::Broadcast::make(op->value, op->lanes / 2);
+    }
+    Expr visit(const ir::Cast* op) override {
+      return ir::Cast::make(halved(op->type), mutate(op->value));
+    }
     Expr visit(const ir::Reinterpret* op) override {
       return ir::Reinterpret::make(halved(op->type), mutate(op->value));
     }
     Expr visit(const ir::Call* op) override {
-      return ir::Call::make(halved(op->type), op->name, mutate_with_changes(op->args).first, op->call_type);
+      return ir::Call::make(halved(op->type), op->name, mutate_with_changes(op->args).first,
+                            op->call_type);
     }
 
     Pairing& pairing_;
@@ -85,18 +93,21 @@ class Pairing {
   Expr compute_half(const Expr& expr, int parity) {
     const int lanes = expr.type().lanes();
     if (const auto* widening = ir::Call::as_intrinsic(expr, {ir::Call::widening_shift_left})) {
-      return half(cast(expr.type(), widening->args[0]) << cast(expr.type(), widening->args[1]), parity);
+      return half(cast(expr.type(), widening->args[0]) << cast(expr.type(), widening->args[1]),
+                  parity);
     }
     const auto* conversion = expr.as<ir::Cast>();
     const Type from = conversion != nullptr ? conversion->value.type() : expr.type();
     if (from.bits() < 32 && conversion != nullptr && from.is_int_or_uint()) {
+      widens_ = true;
       const Expr words = reinterpret(from.with_bits(32).with_lanes(lanes / 2),
                                      cast(from.with_bits(16), narrow(conversion->value)));
       return cast(expr.type().with_lanes(lanes / 2), (parity == 0 ? words << 16 : words) >> 16);
     }
-    const bool is_opaque = expr.as<ir::Load>() != nullptr || expr.as<ir::Shuffle>() != nullptr ||
-                           expr.as<ir::Ramp>() != nullptr || expr.as<ir::Variable>() != nullptr ||
-                           (from.bits() < 32 && !from.is_bool() && expr.as<ir::Broadcast>() == nullptr);
+    const bool is_opaque =
+        expr.as<ir::Load>() != nullptr || expr.as<ir::Shuffle>() != nullptr ||
+        expr.as<ir::Ramp>() != nullptr || expr.as<ir::Variable>() != nullptr ||
+        (from.bits() < 32 && !from.is_bool() && expr.as<ir::Broadcast>() == nullptr);
     if (!is_opaque) return HalfOfNode(*this, parity).rebuild(expr);
     shuffles_ = true;
     return ir::Shuffle::make_slice(expr, parity, 2, lanes / 2);
@@ -104,7 +115,26 @@ class Pairing {
 
   std::array<std::map<Expr, Expr, Halide::ExprCompare>, 2> halves_;
   bool shuffles_ = false;
+  bool widens_ = false;
 };
+
+// With no pairs to start from, one shuffle still takes a half from each lane of two registers.
+Expr narrowed_by_shuffles(const Expr& expr) {
+  return replace(expr, [](const Expr& part) -> Expr {
+    const auto* conversion = part.as<ir::Cast>();
+    if (conversion == nullptr || part.type().bits() != 16 || part.type().is_float() ||
+        !is_wide(conversion->value) || conversion->value.type().is_float()) {
+      return {};
+    }
+    const auto* shift = ir::Call::as_intrinsic(conversion->value, {ir::Call::shift_right});
+    const bool high = shift != nullptr && ir::is_const(shift->args[1], 16);
+    const int lanes = part.type().lanes();
+    const Expr halves =
+        reinterpret(part.type().with_lanes(2 * lanes),
+                    narrowed_by_shuffles(high ? shift->args[0] : conversion->value));
+    return ir::Shuffle::make_slice(halves, high ? 1 : 0, 2, lanes);
+  });
+}
 
 }  // namespace
 
@@ -112,7 +142,9 @@ Expr in_lane_pairs(const Expr& value, bool shuffles_are_cheap) {
   if (value.type().is_scalar() || value.type().bits() > 16) return value;
   Pairing pairing;
   Expr paired = pairing.narrow(value);
-  return shuffles_are_cheap || !pairing.shuffles() ? paired : value;
+  if (!pairing.shuffles()) return paired;
+  if (!shuffles_are_cheap) return value;
+  return pairing.widens() ? paired : narrowed_by_shuffles(value);
 }
 
 }  // namespace hq::gen

@@ -1,5 +1,4 @@
-// Software prefetch on a CPU, spread evenly over the vector stores to the outputs.
-#include <set>
+// Software prefetch on a CPU, spread evenly over the vectors of a stage.
 #include <vector>
 
 #include "backend/backends.h"
@@ -8,30 +7,30 @@
 namespace hq::gen {
 namespace {
 
-class Prefetches : public ir::IRMutator {
+class Prefetching : public ir::IRMutator {
  public:
-  explicit Prefetches(const std::map<std::string, Expr>& distances) : distances_(distances) {}
+  explicit Prefetching(const Prefetch& wanted) : wanted_(wanted) {}
 
  private:
   using IRMutator::visit;
 
   ir::Stmt visit(const ir::Store* store) override {
-    const std::optional<MaskedStore> masked = as_masked_store(*store);
-    if (!masked || masked->index.type().is_scalar()) return store;
-    std::vector<ir::Stmt> steps;
-    std::set<std::string> seen;
-    const auto fetch_ahead = [&](const std::string& buffer, Halide::Type type, const Expr& index) {
-      const auto distance = distances_.find(buffer);
-      if (distance == distances_.end() || !seen.insert(buffer).second) return;
-      for (int lane = 0; lane < type.lanes(); lane += kLineBytes / type.bytes()) {
-        steps.push_back(prefetch(buffer, (dense_base(index) + distance->second + lane) * type.bytes()));
+    if (store->name != wanted_.stage) return store;
+    Expr index = store->index;
+    Halide::Type type = store->value.type();
+    replace(store->value, [&](const Expr& part) {
+      const std::optional<MaskedLoad> input = as_masked_load(part);
+      if (input && input->load->name == wanted_.buffer) {
+        index = input->index;
+        type = input->type;
       }
-    };
-    replace(masked->value, [&](const Expr& part) {
-      if (const auto input = as_masked_load(part)) fetch_ahead(input->load->name, input->type, input->index);
       return Expr();
     });
-    fetch_ahead(store->name, masked->value.type(), masked->index);
+    std::vector<ir::Stmt> steps;
+    for (int lane = 0; lane < type.lanes(); lane += kLineBytes / type.bytes()) {
+      const Expr ahead = dense_base(index) + wanted_.distance + lane;
+      steps.push_back(prefetch(wanted_.buffer, ahead * type.bytes()));
+    }
     steps.emplace_back(store);
     return ir::Block::make(steps);
   }
@@ -48,13 +47,15 @@ class Prefetches : public ir::IRMutator {
   }
 
   static constexpr int kLineBytes = 64;
-  const std::map<std::string, Expr>& distances_;
+  const Prefetch& wanted_;
 };
 
 }  // namespace
 
-ir::Stmt add_prefetches(const ir::Stmt& stmt, const std::map<std::string, Expr>& distances) {
-  return Prefetches(distances).mutate(stmt);
+ir::Stmt add_prefetches(const ir::Stmt& stmt, const std::vector<Prefetch>& prefetches) {
+  ir::Stmt result = stmt;
+  for (const Prefetch& prefetch : prefetches) result = Prefetching(prefetch).mutate(result);
+  return result;
 }
 
 }  // namespace hq::gen

@@ -1,4 +1,4 @@
-// Where Halide or LLVM would pick slow instructions for x86.
+// Where Halide or LLVM would pick slow or wrong instructions for x86.
 #include "backend/backends.h"
 #include "backend/ir.h"
 
@@ -14,8 +14,9 @@ Expr with_whole_loads(const Expr& expr) {
     const auto* load = slice->vectors[0].as<ir::Load>();
     const Expr base = load != nullptr ? dense_base(load->index) : Expr();
     if (!base.defined() || !ir::is_const_one(base)) return {};
-    const Expr whole = ir::Load::make(load->type, load->name, ir::Ramp::make(0, 1, load->type.lanes()),
-                                      {}, {}, load->predicate, {0, 0});
+    const Expr whole =
+        ir::Load::make(load->type, load->name, ir::Ramp::make(0, 1, load->type.lanes()), {}, {},
+                       load->predicate, {0, 0});
     return ir::Shuffle::make_slice(whole, slice->slice_begin() + 1, 2, part.type().lanes());
   });
 }
@@ -30,6 +31,18 @@ Expr with_wide_rounding(const Expr& expr) {
   });
 }
 
+// For x86 Halide turns a <= b into !(a > b), which is true of a NaN.
+Expr with_ordered_comparisons(const Expr& expr) {
+  return replace(expr, [](const Expr& part) -> Expr {
+    const auto* call = ir::Call::as_intrinsic(part, {ir::Call::strict_le});
+    if (call == nullptr) return {};
+    const std::vector<Expr> args{with_ordered_comparisons(call->args[0]),
+                                 with_ordered_comparisons(call->args[1])};
+    return ir::Call::make(part.type(), ir::Call::strict_lt, args, ir::Call::PureIntrinsic) ||
+           ir::Call::make(part.type(), ir::Call::strict_eq, args, ir::Call::PureIntrinsic);
+  });
+}
+
 class Tuning : public ir::IRMutator {
  public:
   explicit Tuning(const Halide::Target& target)
@@ -40,6 +53,7 @@ class Tuning : public ir::IRMutator {
 
   ir::Stmt visit(const ir::Store* store) override {
     Expr value = in_lane_pairs(with_whole_loads(store->value), has_avx512_);
+    value = with_ordered_comparisons(value);
     if (has_avx512_) value = with_wide_rounding(value);
     return ir::Store::make(store->name, value, store->index, store->param, store->predicate,
                            store->alignment);

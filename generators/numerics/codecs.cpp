@@ -1,6 +1,5 @@
 #include "numerics/codecs.h"
 
-#include <bit>
 #include <stdexcept>
 
 #include "backend/markers.h"
@@ -19,29 +18,32 @@ Expr high_half(const Expr& value) { return cast<uint16_t>(to_bits(value) >> 16);
 // An IEEE-like format with subnormals.
 struct Minifloat {
   int bits;
-  uint32_t mantissa_bits;
+  int mantissa_bits;
   int min_exponent;
-  float limit;  // Larger magnitudes become this one.
+  uint16_t overflow_code;
+  uint16_t nan_code;  // Above the overflow code.
 };
 
-constexpr Minifloat kE4m3{8, 3, -6, 448.F};
-constexpr Minifloat kE5m2{8, 2, -14, 57344.F};
-constexpr Minifloat kF16{16, 10, -14, 65536.F};  // The limit encodes as infinity.
+constexpr Minifloat kE4m3{8, 3, -6, 0x7E, 0x7F};
+constexpr Minifloat kE5m2{8, 2, -14, 0x7B, 0x7F};
+constexpr Minifloat kF16{16, 10, -14, 0x7C00, 0x7E00};
 
-// Adding a power of two whose last place is the format's step makes the adder do the rounding, for
-// subnormals too, and leaves the number of steps in the sum's low bits.
-Expr encode_minifloat(const Minifloat& format, const Expr& value) {
-  const uint32_t dropped = 23 - format.mantissa_bits;
-  const int32_t lowest_binade = (127 + format.min_exponent) << 23;
-  const Expr clamped = min(magnitude(to_bits(value)), std::bit_cast<int32_t>(format.limit));
-  const Expr binade = to_bits(max(clamped & static_cast<int32_t>(kInfinityBits), lowest_binade));
-  // The change of exponent bias rides in the addend's low bits. It is even, so ties are unaffected.
-  const uint32_t code_mask = (1U << format.bits) - 1;
-  const uint32_t rebias = -(static_cast<uint32_t>(lowest_binade) >> dropped) & code_mask;
-  const Expr sum = to_bits(from_bits(clamped) + from_bits(binade + u32((dropped << 23) + rebias)));
-  // The rest needs only half as many bits, and so half as many vectors.
-  const Expr sign = high_half(value) >> (16 - format.bits) & u16(1U << (format.bits - 1));
-  return cast(Halide::UInt(format.bits), cast<uint16_t>(sum + (binade >> u32(dropped))) | sign);
+// Adding a number whose last place is the format's step makes the adder do the rounding, for
+// subnormals too, and leaves the signed count of steps in the sum's low bits. All the rest is done
+// in 16 bits, where a vector holds twice as many. For a huge value or a NaN the count is nonsense,
+// but the binade alone then passes the overflow code.
+Expr encode_minifloat(const Minifloat& format, const Expr& value, const Expr& value_is_nan) {
+  const int lowest = (127 + format.min_exponent) << 7;
+  const Expr high = high_half(value);
+  const Expr binade = saturating_sub(high & u16(0x7F80), u16(lowest));
+  const Expr addend = binade + u16(lowest + ((23 - format.mantissa_bits) << 7) + 0x40);
+  const Expr steps = abs(cast<int16_t>(to_bits(value + from_bits(cast<uint32_t>(addend) << 16))));
+  const Expr first_code = format.bits == 8 ? binade >> (7 - format.mantissa_bits)
+                                           : min(binade, u16(0xFC0)) << (format.mantissa_bits - 7);
+  const Expr limit = select(value_is_nan, u16(format.nan_code), u16(format.overflow_code));
+  const Expr sign_mask = select(value_is_nan, u16(0), u16(1 << (format.bits - 1)));
+  const Expr sign = (high >> (16 - format.bits)) & sign_mask;
+  return cast(Halide::UInt(format.bits), min(first_code + steps, limit) | sign);
 }
 
 // The high half goes up if the low one is above 0x8000, or is just that and the high one is odd.
@@ -83,7 +85,8 @@ Expr encode_hif8(const Expr& value) {
 
 Expr hif8_to_bf16(const Expr& code) {
   const Expr low = cast<int16_t>(code & u8(0x7F));
-  const Expr rank = select(low < 32, (low & 7) | ((low >> 1) & 8), ((low >> 1) & 0x30) | (low & 15));
+  const Expr rank =
+      select(low < 32, (low & 7) | ((low >> 1) & 8), ((low >> 1) & 0x30) | (low & 15));
   const Expr below_one = select(low < 32, low >= 24, (low & 16) != 0);
   const Expr steps = max(rank, (rank - 16) << 1, (rank - 32) << 2);
   const Expr centred = select(below_one, (steps ^ cast<int16_t>(~7)) + 8, steps) << 4;
@@ -140,7 +143,8 @@ Expr Codecs::decode(DType dtype, const Expr& bits) const {
 
 Expr Codecs::encode_result(DType dtype, const Expr& value) const {
   // Such a NaN has nothing in its low half to carry into the high one.
-  return encode(dtype, value, dtype == DType::kBf16 ? Halide::Internal::const_false() : is_nan(value));
+  return encode(dtype, value,
+                dtype == DType::kBf16 ? Halide::Internal::const_false() : is_nan(value));
 }
 
 Expr Codecs::encode(DType dtype, const Expr& value) const {
@@ -153,16 +157,16 @@ Expr Codecs::encode(DType dtype, const Expr& value, const Expr& value_is_nan) co
       return to_bits(value);
     case DType::kF16:
       return hardware_.f16 ? reinterpret<uint16_t>(cast(Halide::Float(16), value))
-                           : select(value_is_nan, u16(0x7E00), encode_minifloat(kF16, value));
+                           : encode_minifloat(kF16, value, value_is_nan);
     case DType::kBf16:
       return hardware_.bf16 ? convert(Conversion::kF32ToBf16, value)
                             : select(value_is_nan, u16(0x7FC0), encode_bf16(value));
     case DType::kE4m3:
       return hardware_.fp8 ? convert(Conversion::kF32ToE4m3, value)
-                           : select(value_is_nan, u8(0x7F), encode_minifloat(kE4m3, value));
+                           : encode_minifloat(kE4m3, value, value_is_nan);
     case DType::kE5m2:
       return hardware_.fp8 ? convert(Conversion::kF32ToE5m2, value)
-                           : select(value_is_nan, u8(0x7F), encode_minifloat(kE5m2, value));
+                           : encode_minifloat(kE5m2, value, value_is_nan);
     case DType::kHif8:
       return select(value_is_nan, u8(0x80), encode_hif8(value));
     case DType::kInt8:

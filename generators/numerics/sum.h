@@ -65,8 +65,8 @@ inline Halide::Tuple finished_total(const Func& running, size_t parts) {
     const Expr& sum = state[2 * part];
     const Expr& error = state[2 * part + 1];
     // After an overflow the error means nothing.
-    totals.push_back(select(magnitude(to_bits(error)) < static_cast<int>(kInfinityBits),
-                            sum + error, sum));
+    totals.push_back(
+        select(magnitude(to_bits(error)) < static_cast<int>(kInfinityBits), sum + error, sum));
   }
   return Halide::Tuple(totals);
 }

@@ -11,7 +11,8 @@ using Halide::cast;
 Expr divide_by_invariant(const Expr& dividend, const Expr& divisor) {
   const Expr shift = cast<uint64_t>(63 - count_leading_zeros(divisor - 1));
   const Expr multiplier = ((cast<uint64_t>(1) << shift) - 1) / cast<uint64_t>(divisor) + 1;
-  return cast<int>((cast<uint64_t>(cast<uint32_t>(dividend)) * cast<uint32_t>(multiplier)) >> shift);
+  return cast<int>((cast<uint64_t>(cast<uint32_t>(dividend)) * cast<uint32_t>(multiplier)) >>
+                   shift);
 }
 
 class Affine : public Kernel<Affine> {
@@ -43,8 +44,8 @@ class Affine : public Kernel<Affine> {
     const Func parameters = read_parameters();
     const Halide::Tuple channel(per_column ? parameters(i, b, 0, 0) : parameters(0, b, y, z));
     const Expr value = codecs().decode(input, padded(x)(i, b, y, z));
-    const Expr q = codecs().round_to_integer(value * channel[kInverse] + channel[kBefore]) +
-                   channel[kAfter];
+    const Expr q =
+        codecs().round_to_integer(value * channel[kInverse] + channel[kBefore]) + channel[kAfter];
     // NaN goes to the lower bound.
     const Expr raised = select(q >= quant_min, q, quant_min);
     const Expr clamped = select(quant_max < raised, quant_max, raised);
@@ -66,15 +67,18 @@ class Affine : public Kernel<Affine> {
 
   Func read_parameters() {
     const auto read = [&](AnyTensor& tensor, const std::vector<DType>& dtypes, const Expr& fixed) {
-      if (!per_column) return select(tensor.dtype == 0, fixed, number(tensor, dtypes, block_exists()));
+      if (!per_column)
+        return select(tensor.dtype == 0, fixed, number(tensor, dtypes, block_exists()));
       const Expr run = divide_by_invariant((first_block + b) * width + i, channel_width);
       const Expr channel = run - divide_by_invariant(run, channels) * channels;
       return number(tensor, dtypes, i < columns_of(values, b),
                     cast<int64_t>(channel) * tensor.bits.dim(0).stride());
     };
     const Expr step = plain_nan(read(scale, {DType::kF32}, fixed_scale));
-    const Expr zero = plain_nan(read(zero_point, {DType::kInt32, DType::kF32, DType::kF16}, fixed_zero_point));
-    // The zero point is added on one side of the rounding, and -0, which changes nothing, on the other.
+    const Expr zero =
+        plain_nan(read(zero_point, {DType::kInt32, DType::kF32, DType::kF16}, fixed_zero_point));
+    // The zero point is added on one side of the rounding, and -0, which changes nothing, on the
+    // other.
     const Expr nothing = from_bits(u32(0x80000000));
     Func parameters("parameters");
     parameters(i, b, y, z) = {step, 1.F / step, select(adds_before_rounding, zero, nothing),

@@ -47,12 +47,13 @@ class Qat : public Kernel<Qat> {
     const Expr given = number(scale, or_f32(input), block_exists());
     const Expr live = given > eps;
     Func parameters("parameters");
-    parameters(i, b, y, z) = {select(live, given, eps), select(live, 1, 0),
-                              asymmetric ? plain_nan(number(offset, or_f32(input), block_exists())) : Expr(0.F)};
+    parameters(i, b, y, z) = {
+        select(live, given, eps), select(live, 1, 0),
+        asymmetric ? plain_nan(number(offset, or_f32(input), block_exists())) : Expr(0.F)};
     const Halide::Tuple block(parameters(0, b, y, z));
     const Expr w = codecs().decode(input, padded(weight)(i, b, y, z));
-    const Expr ratio = asymmetric ? (w - block[kOffset]) / (block[kStep] * half_levels)
-                                  : w / block[kStep];
+    const Expr ratio =
+        asymmetric ? (w - block[kOffset]) / (block[kStep] * half_levels) : w / block[kStep];
 
     Stages stages;
     stages.streamed = {weight};

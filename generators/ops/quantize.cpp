@@ -89,7 +89,8 @@ class Quantize : public Kernel<Quantize> {
   // Whether `extent` reaches the row, column or tile at (i, b, y).
   Expr covers(const Extent& extent, Scope scope) const {
     const Expr row = scope == Scope::kRow ? Expr(y) : y * kTileSide;
-    return row < extent.rows && (scope == Scope::kColumn ? i < columns_of(extent, b) : b < extent.blocks);
+    return row < extent.rows &&
+           (scope == Scope::kColumn ? i < columns_of(extent, b) : b < extent.blocks);
   }
 
   void define_direct(const Scoped& scaling) {
@@ -112,12 +113,12 @@ class Quantize : public Kernel<Quantize> {
     define_scales(transposed_, scales_t_extent, scaling, Scope::kColumn, 2);
   }
 
-  // Packed scales have an entry for each `line`, a row or a column, even if a whole tile shares one.
-  void define_scales(const Outputs& outputs, const Extent& extent, const Scoped& scaling, Scope line,
-                     int packed_dim) {
+  // Packed scales have an entry for each `line`, a row or a column, even if a whole tile shares
+  // one.
+  void define_scales(const Outputs& outputs, const Extent& extent, const Scoped& scaling,
+                     Scope line, int packed_dim) {
     OutputTensor& scales = *outputs.scales;
-    scales(i, b, y, z) = store_if(!packed && covers(extent, scaling.scope),
-                                  at(scaling, y, y)[1]);
+    scales(i, b, y, z) = store_if(!packed && covers(extent, scaling.scope), at(scaling, y, y)[1]);
     set_layout(scales, kAnyStrides);
     stages_.statistics.push_back({scaling.scope, scales});
 

@@ -7,6 +7,7 @@ namespace {
 class RmsNormQuant : public Kernel<RmsNormQuant> {
  public:
   Input<float> epsilon{"epsilon"};
+  Input<bool> has_beta{"has_beta"};  // If not, `beta` is any readable vector.
   InputTensor x{"x", kDims};
   AnyTensor gamma{"gamma"};
   AnyTensor beta{"beta"};
@@ -28,33 +29,30 @@ class RmsNormQuant : public Kernel<RmsNormQuant> {
     Func rstd("rstd");
     rstd(i, b, y, z) = 1.F / sqrt(mean + epsilon);
 
-    Func gain("gain");
-    gain(i, b, y, z) = per_column(gamma);
-    Func bias("bias");
-    // Adding -0 changes nothing, not even the sign of a zero.
-    bias(i, b, y, z) = uniform_select(beta.dtype == 0, from_bits(u32(0x80000000)), per_column(beta));
-
     Func quantizer("quantizer");
     quantizer(i, b, y, z) = {
         number(scale, {DType::kF32, DType::kF16, DType::kBf16}, block_exists()),
         number(offset, {DType::kInt8, DType::kF32, DType::kF16, DType::kBf16}, block_exists())};
 
-    const Expr normed = (value * rstd(0, b, y, z)) * gain(i, b, y, z) + bias(i, b, y, z);
+    const Expr normed = (value * rstd(0, b, y, z)) * per_column(gamma) + per_column(beta, has_beta);
     const Expr scaled = normed / quantizer(0, b, y, z)[0] + quantizer(0, b, y, z)[1];
     Stages stages;
     stages.streamed = {x};
     stages.shared = {{Scope::kRow, rstd}};
     stages.parameters = {quantizer};
-    stages.per_vector = {gain, bias};
     stages.elements = {define_elements(codes, codecs().encode(output, scaled))};
     finish(*schedule, stages);
   }
 
  private:
-  Expr per_column(AnyTensor& tensor) const {
+  // Unless `wanted` it is -0, which added to a number changes nothing, not even the sign of a zero.
+  Expr per_column(AnyTensor& tensor, const Expr& wanted = Halide::Internal::const_true()) const {
     set_layout(tensor.bits, kDenseColumns);
     const auto as = [&](DType dtype) {
-      return codecs().decode(dtype, load_if(inside(), tensor.bits(i, 0, 0, 0), storage_type(dtype)));
+      const Halide::Type type = storage_type(dtype);
+      const Expr minus_zero = Halide::Internal::make_const(type, 1U << (type.bits() - 1));
+      const Expr bits = load_if(inside(), tensor.bits(i, 0, 0, 0), type);
+      return codecs().decode(dtype, select(wanted, bits, minus_zero));
     };
     if (input == DType::kF32) return as(input);
     return uniform_select(tensor.is(DType::kF32), as(DType::kF32), as(input));

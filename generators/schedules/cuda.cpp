@@ -175,7 +175,10 @@ class RowSchedule : public CudaSchedule {
     if (!per_vector.empty()) shape_threads(1);
     Func by_thread("by_thread");
     by_thread(i, b, y, z) = sum_of_neighbours(terms, kChunk);
-    Func(terms).store_in(MemoryType::Register).split(i, vector, lane, lanes_, kWhole).vectorize(lane);
+    Func(terms)
+        .store_in(MemoryType::Register)
+        .split(i, vector, lane, lanes_, kWhole)
+        .vectorize(lane);
     if (lanes_ < kChunk) Func(terms).unroll(vector);
     for (Func func : per_vector) func.compute_at(terms, vector).vectorize(i);
 
@@ -212,7 +215,8 @@ class RowSchedule : public CudaSchedule {
   void apply(const Stages& stages) override {
     std::vector<Func> outputs;
     for (const Func& func : stages.elements) {
-      Func output = by_rows(func, is_short_ ? Expr(size_class_.max_width) : space_.width, rows_, rows_);
+      Func output =
+          by_rows(func, is_short_ ? Expr(size_class_.max_width) : space_.width, rows_, rows_);
       // The values come from the cache, so one vector at a time will do, and saves registers.
       const int lanes = is_short_ ? lanes_ : lanes_for(8);
       output.split(i, i, lane, lanes, kWhole).split(i, step, i, threads_, kWhole);
@@ -224,7 +228,6 @@ class RowSchedule : public CudaSchedule {
       outputs.push_back(spread(by_rows(output.func, 1, rows_, rows_), member));
     }
     for (const Scoped& shared : stages.shared) spread(in_shared_memory(shared.func, 1, rows_));
-    for (Func func : stages.per_vector) func.compute_at(outputs[0], step).vectorize(i);
     launch(outputs);
   }
 
@@ -237,8 +240,9 @@ class RowSchedule : public CudaSchedule {
     chunks_ = chunks;
     const int elements = chunks * kChunk;
     const int multiple = 2 * kFanIn / chunks;
-    threads_ = is_short_ ? size_class_.max_width / elements
-                         : clamp(round_up(ceil_div(space_.width, elements), multiple), multiple, 512);
+    threads_ = is_short_
+                   ? size_class_.max_width / elements
+                   : clamp(round_up(ceil_div(space_.width, elements), multiple), multiple, 512);
     turns_ = is_short_ ? 1 : ceil_div(space_.width, threads_ * elements);
     rows_ = Halide::Internal::simplify(max(kThreads / threads_, 1));
   }
@@ -282,7 +286,8 @@ class TileSchedule : public CudaSchedule {
     Func by_run("by_run");
     const Func copy = in_registers(values, by_run, thread);
     if (scope == Scope::kColumn) {
-      by_run(i, b, y, z) = maximum_of(run_rows, [&](int n) { return copy(i, b, y * run_rows + n, z); });
+      by_run(i, b, y, z) =
+          maximum_of(run_rows, [&](int n) { return copy(i, b, y * run_rows + n, z); });
       by_run.split(i, i, lane, word_lanes_, kWhole).vectorize(lane);
     } else {
       by_run(i, b, y, z) = maximum_of(run_rows * word_lanes_, [&](int n) {
@@ -296,14 +301,16 @@ class TileSchedule : public CudaSchedule {
     if (scope == Scope::kColumn) return columns;
     spread(in_shared_memory(columns, width_ / word_lanes_, 1));
     Func result("largest");
-    result(i, b, y, z) = maximum_of(width_ / word_lanes_, [&](int n) { return columns(n, b, y, z); });
+    result(i, b, y, z) =
+        maximum_of(width_ / word_lanes_, [&](int n) { return columns(n, b, y, z); });
     return result;
   }
 
   void apply(const Stages& stages) override {
     std::vector<Func> outputs;
     for (const Func& output : stages.elements) {
-      outputs.push_back(along_rows(by_rows(output, width_, kTileSide, kTileSide), member, lanes_for(8)));
+      outputs.push_back(
+          along_rows(by_rows(output, width_, kTileSide, kTileSide), member, lanes_for(8)));
     }
     for (const auto& [output, source] : stages.transposed) {
       outputs.push_back(down_columns(by_rows(output, width_, kTileSide, kTileSide), source));
@@ -315,7 +322,8 @@ class TileSchedule : public CudaSchedule {
     }
     for (const Scoped& shared : stages.shared) {
       const int rows = shared.scope == Scope::kRow ? kTileSide : 1;
-      spread(in_shared_memory(shared.func, shared.scope == Scope::kColumn ? width_ : 1, rows), y, rows);
+      spread(in_shared_memory(shared.func, shared.scope == Scope::kColumn ? width_ : 1, rows), y,
+             rows);
     }
     launch(outputs);
   }
@@ -331,7 +339,8 @@ class TileSchedule : public CudaSchedule {
   }
 
   Func along_rows(Func func, const Var& row, int lanes) const {
-    func.split(i, i, lane, lanes, kWhole).split(row, step, row, threads_ / (width_ / lanes), kWhole);
+    func.split(i, i, lane, lanes, kWhole)
+        .split(row, step, row, threads_ / (width_ / lanes), kWhole);
     func.reorder(lane, step, i, row, b).vectorize(lane).unroll(step);
     return spread(func, row);
   }
@@ -350,7 +359,11 @@ class TileSchedule : public CudaSchedule {
     // collide in the banks of shared memory.
     output.split(member, member, lane, 16, kWhole).split(member, member, vector, 4, kWhole);
     output.split(i, i, step, 4, kWhole).reorder(lane, step, vector, i, member);
-    output.vectorize(lane).unroll(step).fuse(vector, i, i).fuse(i, member, thread).gpu_threads(thread);
+    output.vectorize(lane)
+        .unroll(step)
+        .fuse(vector, i, i)
+        .fuse(i, member, thread)
+        .gpu_threads(thread);
     tile_.in(source).compute_at(output, thread).vectorize(i).unroll(y);
     return output;
   }
@@ -361,9 +374,11 @@ class TileSchedule : public CudaSchedule {
     const int part_width = width_ / parts;
     Func by_part("by_part");
     const Func copy = in_registers(values, by_part, threads_ < kTileSide ? step : thread);
-    by_part(i, b, y, z) = maximum_of(part_width, [&](int n) { return copy(i * part_width + n, b, y, z); });
+    by_part(i, b, y, z) =
+        maximum_of(part_width, [&](int n) { return copy(i * part_width + n, b, y, z); });
     by_part.reorder(y, i, b).reorder_storage(y, i, b).fuse(y, i, thread);
-    if (threads_ < kTileSide) by_part.split(thread, step, thread, threads_, kWhole).reorder(step, thread);
+    if (threads_ < kTileSide)
+      by_part.split(thread, step, thread, threads_, kWhole).reorder(step, thread);
     in_shared_memory(by_part, parts, kTileSide).gpu_threads(thread);
     Func result("largest");
     result(i, b, y, z) = maximum_of(parts, [&](int n) { return by_part(n, b, y, z); });

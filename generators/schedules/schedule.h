@@ -7,11 +7,12 @@
 
 #include <Halide.h>
 
-#include <map>
 #include <memory>
 #include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "backend/backends.h"
 
 namespace hq::gen {
 
@@ -27,10 +28,10 @@ constexpr int kTileSide = 128;
 constexpr int kMaxColumnMapWidth = 1024;
 
 enum class Pattern {
-  kMap,   // Each element depends on itself and on parameters of its block.
+  kMap,        // Each element depends on itself and on parameters of its block.
   kColumnMap,  // The same, with parameters of its column, which all rows share.
-  kRow,   // Elements depend on a statistic of their block of one row.
-  kTile,  // They depend on statistics of the rows, the columns or the whole of a 128x128 tile.
+  kRow,        // Elements depend on a statistic of their block of one row.
+  kTile,       // They depend on statistics of the rows, the columns or the whole of a 128x128 tile.
 };
 
 // The part of a block or tile that shares one value.
@@ -50,11 +51,10 @@ struct Transposed {
 struct Stages {
   std::vector<Halide::ImageParam> streamed;  // The large inputs.
   std::vector<Func> parameters;              // Read from small tensors, an element at a time.
-  std::vector<Func> per_vector;              // Computed just before the elements that use them.
   std::vector<Scoped> shared;                // Computed once, and used by many elements.
   std::vector<Func> elements;                // Outputs laid out as the input is.
   std::vector<Transposed> transposed;
-  std::vector<Scoped> statistics;            // Small outputs, with any strides.
+  std::vector<Scoped> statistics;  // Small outputs, with any strides.
 };
 
 // What the kernel must cover. A schedule may round it up: all accesses are masked.
@@ -92,9 +92,8 @@ class Schedule {
 
   virtual void apply(const Stages& stages) = 0;
 
-  // After apply(): how many elements ahead to fetch some inputs and outputs, by name. Halide's own
-  // prefetch() is non-temporal, and does not take outputs.
-  virtual std::map<std::string, Expr> prefetches() const { return {}; }
+  // After apply(). Halide's own prefetch() is non-temporal, and does not take outputs.
+  virtual std::vector<Prefetch> prefetches() const { return {}; }
 };
 
 struct ScheduleRequest {
@@ -107,7 +106,8 @@ struct ScheduleRequest {
 std::unique_ptr<Schedule> x86_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> cuda_schedule(const ScheduleRequest& request);
 
-// ---- For the schedules ---------------------------------------------------------------------------
+// ---- For the schedules
+// ---------------------------------------------------------------------------
 
 inline Expr ceil_div(const Expr& value, const Expr& divisor) {
   return (value + divisor - 1) / divisor;
@@ -119,7 +119,8 @@ inline Expr round_up(const Expr& value, const Expr& multiple) {
 
 // Halide cannot tell these through the joined loops of several outputs, and would allocate.
 inline Func with_extents(Func func, const Expr& width, const Expr& blocks, const Expr& rows) {
-  return func.bound_extent(i, width).bound_extent(b, blocks).bound_extent(y, rows).bound_extent(z, 1);
+  return func.bound_extent(i, width).bound_extent(b, blocks).bound_extent(y, rows).bound_extent(z,
+                                                                                                1);
 }
 
 // Sets the region over which an output is computed.

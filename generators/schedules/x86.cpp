@@ -1,4 +1,7 @@
 // Schedules for x86. A kernel runs on one thread: the runtime shares out the work.
+#include <algorithm>
+#include <bit>
+
 #include "numerics/sum.h"
 #include "schedules/schedule.h"
 
@@ -25,11 +28,17 @@ class X86Schedule : public Schedule {
     space_.width = max_width > 0 ? max_width : round_up(space_.width, lanes_);
   }
 
-  std::map<std::string, Expr> prefetches() const override { return prefetches_; }
+  std::vector<Prefetch> prefetches() const override { return prefetches_; }
 
  protected:
   void prefetch_inputs(const Stages& stages, const Expr& distance) {
-    for (const Halide::ImageParam& input : stages.streamed) prefetches_[input.name()] = distance;
+    for (const Halide::ImageParam& input : stages.streamed) {
+      prefetches_.push_back({stages.elements[0].name(), input.name(), distance});
+    }
+  }
+
+  void prefetch_output(const Func& output, const Expr& distance) {
+    prefetches_.push_back({output.name(), output.name(), distance});
   }
 
   // Vectors first, and across the lanes only once.
@@ -62,7 +71,7 @@ class X86Schedule : public Schedule {
   Space space_;
   int lanes_;
   int float_lanes_;
-  std::map<std::string, Expr> prefetches_;
+  std::vector<Prefetch> prefetches_;
 };
 
 class MapSchedule : public X86Schedule {
@@ -87,9 +96,9 @@ class ColumnMapSchedule : public X86Schedule {
     cover(first, space_);
     first.split(i, vector, lane, lanes_, kWhole).reorder(lane, vector, y, z, b).vectorize(lane);
     for (const Halide::ImageParam& input : stages.streamed) {
-      prefetches_[input.name()] = input.dim(2).stride();
+      prefetches_.push_back({first.name(), input.name(), input.dim(2).stride()});
     }
-    prefetches_[first.name()] = first.output_buffer().dim(2).stride();
+    prefetch_output(first, first.output_buffer().dim(2).stride());
     for (Func parameters : stages.parameters) {
       with_extents(parameters, space_.width, 1, 1).bound_storage(i, kMaxColumnMapWidth);
       parameters.compute_at(first, b).store_in(MemoryType::Stack);
@@ -102,7 +111,11 @@ class ColumnMapSchedule : public X86Schedule {
 class RowSchedule : public X86Schedule {
  public:
   explicit RowSchedule(const ScheduleRequest& request)
-      : X86Schedule(request), max_width_(request.size_class.max_width), group_size_(max_width_ > 0 ? std::max(float_lanes_, 8) : 1) {
+      : X86Schedule(request),
+        max_width_(request.size_class.max_width),
+        group_size_(max_width_ == 0          ? 1
+                    : max_width_ < kTileSide ? std::max(float_lanes_, 8)
+                                             : 8) {
     space_.blocks = round_up(space_.blocks, group_size_);
   }
 
@@ -119,22 +132,35 @@ class RowSchedule : public X86Schedule {
       level(i, b, y, z) = sum_of_neighbours(levels.back(), 2);
       levels.push_back(level);
     }
-    const RDom runs(0, ceil_div(space_.width, run));
     Func total("total");
     if (max_width_ == run) {
+      // Once a level is down to one vector, the rest work across the blocks of the group.
       total(i, b, y, z) = total_of_one(levels.back());
-      for (Func level : levels) level.compute_at(total, i);
+      total.vectorize(b);
+      const size_t narrow = std::bit_width(static_cast<unsigned>(run / float_lanes_)) - 1;
+      for (size_t level = 0; level < levels.size(); level++) {
+        if (level < narrow) {
+          levels[level].compute_at(levels[narrow], b);
+        } else {
+          with_extents(levels[level], run >> level, group_size_, 1).compute_at(total, y);
+        }
+        if (level > narrow) levels[level].vectorize(i).vectorize(b);
+        if (level > 0 && level <= narrow) levels[level].vectorize(i);
+      }
+      levels[narrow].never_partition(b);
     } else {
+      const RDom runs(0, ceil_div(space_.width, run));
       Func running = running_total(levels.back(), runs, 1);
       total(i, b, y, z) = finished_total(running, terms.outputs());
       running.compute_at(total, i).update().never_partition(runs.x);
       for (Func level : levels) level.compute_at(running, runs.x);
+      for (size_t level = 1; level + 1 < levels.size(); level++) levels[level].vectorize(i);
     }
-    for (size_t level = 1; level + 1 < levels.size(); level++) levels[level].vectorize(i);
     levels[0].split(i, vector, lane, lanes_, kWhole).vectorize(lane);
     if (run > lanes_) levels[0].unroll(vector);
     for (Func func : per_vector) func.compute_at(terms, vector).vectorize(i);
-    return statistics_.emplace_back(total.never_partition(b));
+    if (!per_vector.empty()) slow_stage_ = per_vector[0].name();
+    return statistics_.emplace_back(total);
   }
 
   void apply(const Stages& stages) override {
@@ -145,6 +171,10 @@ class RowSchedule : public X86Schedule {
       first.vectorize(lane).never_partition(group_size_ > 1 ? member : vector);
       if (max_width_ > lanes_) first.unroll(vector);
       prefetch_inputs(stages, max(space_.width * group_size_, 2048));
+      // If the terms of a sum take as long as the elements, they fetch their share: the first
+      // input.
+      if (!slow_stage_.empty()) prefetches_[0].stage = slow_stage_;
+      prefetch_output(first, 1024);
     }
     for (Scoped output : stages.statistics) {
       cover(output.func, {1, space_.blocks, space_.rows, space_.batch});
@@ -161,10 +191,10 @@ class RowSchedule : public X86Schedule {
       Func func = per_group(shared.func);
       if (group_size_ > 1) func.vectorize(b);
     }
-    for (Func func : stages.per_vector) func.compute_at(first, vector).vectorize(i);
   }
 
  private:
+  std::string slow_stage_;
   int max_width_;
   int group_size_;
   std::vector<Func> statistics_;
@@ -197,7 +227,7 @@ class TileSchedule : public X86Schedule {
     by_tiles(first, space_.width, kTileSide).split(i, vector, lane, lanes_, kWhole);
     first.vectorize(lane).unroll(vector).never_partition(member);
     prefetch_inputs(stages, kTileSide);
-    prefetches_[first.name()] = kTileSide;
+    prefetch_output(first, kTileSide);
     for (const Transposed& output : stages.transposed) transpose(output, first);
     for (const Scoped& output : stages.statistics) {
       by_tiles(output.func, output.scope == Scope::kColumn ? space_.width : 1,
@@ -229,8 +259,9 @@ class TileSchedule : public X86Schedule {
   void transpose(Transposed transposed, const Func& first) {
     constexpr int kSquare = 16;
     auto& [output, source] = transposed;
-    per_tile(source, space_.width, kTileSide).vectorize(i, lanes_, kWhole).never_partition(y);
-    prefetches_[output.name()] = output.output_buffer().dim(1).stride();
+    per_tile(source, space_.width, kTileSide).split(i, vector, lane, lanes_, kWhole);
+    source.reorder(lane, y, vector).vectorize(lane).never_partition(y);
+    prefetch_output(output, output.output_buffer().dim(0).stride() * kSquare);
     by_tiles(output, space_.width, kTileSide).compute_with(first, b);
     output.split(i, group, i, kSquare, kWhole).split(member, vector, lane, lanes_, kWhole);
     output.reorder(lane, vector, i, group).vectorize(lane).unroll(vector).never_partition(i);
@@ -238,7 +269,10 @@ class TileSchedule : public X86Schedule {
     Func square = source.in();
     Func strip = square.in();
     with_extents(strip, kSquare, 1, kTileSide).compute_at(output, group).reorder_storage(y, i, b);
-    strip.split(y, vector, lane, kSquare, kWhole).reorder(lane, i, vector).vectorize(lane).unroll(i);
+    strip.split(y, vector, lane, kSquare, kWhole)
+        .reorder(lane, i, vector)
+        .vectorize(lane)
+        .unroll(i);
     square.compute_at(strip, vector).reorder_storage(y, i, b).vectorize(i).unroll(y);
   }
 

@@ -59,7 +59,9 @@ Operand& Grid::add(const hq_tensor& tensor, int64_t column_stride, int64_t block
   return operand;
 }
 
-void Grid::add_dense(const hq_tensor& tensor) { add(tensor, 1, width_).kind = Operand::Kind::kDense; }
+void Grid::add_dense(const hq_tensor& tensor) {
+  add(tensor, 1, width_).kind = Operand::Kind::kDense;
+}
 
 Operand& Grid::add_per_block(const hq_tensor& tensor) {
   return add(tensor, 0, size_from_end(tensor, 0) > 1 ? stride_from_end(tensor, 0) : 0);

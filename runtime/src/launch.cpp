@@ -149,8 +149,22 @@ class Run {
       const Operand& operand = grid_.operands()[n];
       // A stride that does not fit is one along which the piece takes no step.
       const auto stride = [&](int dim) { return static_cast<int32_t>(operand.strides[dim]); };
-      dimensions[n] = {0, 0, static_cast<int32_t>(operand.column_stride), 0, 0, 0, stride(kBlockDim), 0,
-                       0, 0, stride(kRowDim), 0, 0, 0, stride(kBatchDim), 0};
+      dimensions[n] = {0,
+                       0,
+                       static_cast<int32_t>(operand.column_stride),
+                       0,
+                       0,
+                       0,
+                       stride(kBlockDim),
+                       0,
+                       0,
+                       0,
+                       stride(kRowDim),
+                       0,
+                       0,
+                       0,
+                       stride(kBatchDim),
+                       0};
       buffers[n].host = reinterpret_cast<uint8_t*>(operand.data) + offset_of(operand, origin);
       buffers[n].device = reinterpret_cast<uintptr_t>(buffers[n].host);
       buffers[n].dim = reinterpret_cast<halide_dimension_t*>(dimensions[n].data());
@@ -169,7 +183,8 @@ class Run {
   int64_t offset_of(const Operand& operand, const std::array<int64_t, kMaxDims>& origin) const {
     int64_t bytes = 0;
     for (int dim = 0; dim < grid_.dims(); dim++) {
-      int64_t index = dim == kRowDim && operand.counts_tiles ? origin[dim] / kTileSide : origin[dim];
+      int64_t index =
+          dim == kRowDim && operand.counts_tiles ? origin[dim] / kTileSide : origin[dim];
       if (dim == operand.packed_dim) {
         bytes += index % 4;
         index /= 4;
@@ -201,7 +216,8 @@ void launch_on_cpu(const hq_context& context, const Kernel& kernel, const Grid& 
   Piece piece = largest_piece(grid, HQ_CPU);
   if (threads > 1) threads = std::min(threads, cpu::thread_limit(context));
   if (threads > 1) {
-    piece = task_piece(grid, piece, std::max(elements / (threads * kTasksAThread), kElementsAThread / 2));
+    piece = task_piece(grid, piece,
+                       std::max(elements / (threads * kTasksAThread), kElementsAThread / 2));
   }
 
   struct Shared {

@@ -188,9 +188,15 @@ typedef struct hq_quantize_options {
   int32_t reserved;             /* 0 */
 } hq_quantize_options;
 
-#define HQ_QUANTIZE_OPTIONS_INIT                                                             \
-  {sizeof(hq_quantize_options), HQ_E4M3, {1, HQ_WHOLE_ROW}, HQ_RULE_DIVIDE, 0.0F, 0.0F, \
-   HQ_SCALES_PLAIN, 0}
+#define HQ_QUANTIZE_OPTIONS_INIT \
+  {sizeof(hq_quantize_options),  \
+   HQ_E4M3,                      \
+   {1, HQ_WHOLE_ROW},            \
+   HQ_RULE_DIVIDE,               \
+   0.0F,                         \
+   0.0F,                         \
+   HQ_SCALES_PLAIN,              \
+   0}
 
 /* Fills in everything but `data`, which becomes NULL. The sizes of `scales` include the layout's
  * padding. x->data is not used. */
@@ -214,7 +220,10 @@ typedef struct hq_dequantize_options {
   hq_block block;
 } hq_dequantize_options;
 
-#define HQ_DEQUANTIZE_OPTIONS_INIT {sizeof(hq_dequantize_options), {1, HQ_WHOLE_ROW}}
+#define HQ_DEQUANTIZE_OPTIONS_INIT                     \
+  {                                                    \
+    sizeof(hq_dequantize_options), { 1, HQ_WHOLE_ROW } \
+  }
 
 /* y = decode(code) * scale. y has the shape of `codes`, in f32, f16 or bf16. `scales` is as for
  * hq_quantize(), or int32 words of four ue8m0 bytes, [..., M, ceil(N/512)], with block {1, 128}. */
@@ -342,12 +351,9 @@ HQ_API hq_status hq_qat_symmetric_per_channel(const hq_context* context, const h
                                               const hq_tensor* scale,
                                               const hq_qat_symmetric_options* options,
                                               const hq_tensor* y);
-HQ_API hq_status hq_qat_symmetric_per_channel_backward(const hq_context* context,
-                                                       const hq_tensor* g, const hq_tensor* weight,
-                                                       const hq_tensor* scale,
-                                                       const hq_qat_symmetric_options* options,
-                                                       const hq_tensor* dw,
-                                                       const hq_tensor* dscale);
+HQ_API hq_status hq_qat_symmetric_per_channel_backward(
+    const hq_context* context, const hq_tensor* g, const hq_tensor* weight, const hq_tensor* scale,
+    const hq_qat_symmetric_options* options, const hq_tensor* dw, const hq_tensor* dscale);
 
 /* `scale` is [1, 1]. */
 HQ_API hq_status hq_qat_symmetric_per_tensor(const hq_context* context, const hq_tensor* weight,

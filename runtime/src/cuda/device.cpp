@@ -26,8 +26,9 @@ Machine survey() {
   int version = 0;
   call(Entry<int*>("cuDriverGetVersion"), &version);
   if (version < kLeastDriverVersion) {
-    return {{}, text("the NVIDIA driver supports CUDA ", version / 1000, '.', version % 1000 / 10,
-                     ", and halquant needs 12.1 or later")};
+    return {{},
+            text("the NVIDIA driver supports CUDA ", version / 1000, '.', version % 1000 / 10,
+                 ", and halquant needs 12.1 or later")};
   }
   int count = 0;
   call(Entry<int*>("cuDeviceGetCount"), &count);

@@ -151,7 +151,8 @@ void per_channel(const hq_context* context, std::optional<const hq_tensor*> dy, 
     return;
   }
   if (axis == x->rank - 1 && x->sizes[axis] > 1 && !is_empty(*x)) {
-    fail(HQ_ERROR_UNSUPPORTED, "x has ", channels[0], " channels in its last dimension; the limit is 2^30");
+    fail(HQ_ERROR_UNSUPPORTED, "x has ", channels[0],
+         " channels in its last dimension; the limit is 2^30");
   }
 
   hq_tensor scales = spread_along(*scale, axis, *x);
@@ -199,13 +200,18 @@ hq_status hq_fake_quantize_per_channel_affine(const hq_context* context, const h
                                               const hq_tensor* scale, const hq_tensor* zero_point,
                                               const hq_per_channel_affine_options* options,
                                               const hq_tensor* y) {
-  return hq::guarded(__func__, [&] { hq::per_channel(context, std::nullopt, x, scale, zero_point, options, y); });
+  return hq::guarded(
+      __func__, [&] { hq::per_channel(context, std::nullopt, x, scale, zero_point, options, y); });
 }
 
-hq_status hq_fake_quantize_per_channel_affine_backward(
-    const hq_context* context, const hq_tensor* dy, const hq_tensor* x, const hq_tensor* scale,
-    const hq_tensor* zero_point, const hq_per_channel_affine_options* options, const hq_tensor* dx) {
-  return hq::guarded(__func__, [&] { hq::per_channel(context, dy, x, scale, zero_point, options, dx); });
+hq_status hq_fake_quantize_per_channel_affine_backward(const hq_context* context,
+                                                       const hq_tensor* dy, const hq_tensor* x,
+                                                       const hq_tensor* scale,
+                                                       const hq_tensor* zero_point,
+                                                       const hq_per_channel_affine_options* options,
+                                                       const hq_tensor* dx) {
+  return hq::guarded(__func__,
+                     [&] { hq::per_channel(context, dy, x, scale, zero_point, options, dx); });
 }
 
 hq_status hq_fake_quantize_per_tensor_affine(const hq_context* context, const hq_tensor* x,

@@ -6,17 +6,19 @@ hq_status hq_dequantize(const hq_context* context, const hq_tensor* codes, const
                         const hq_dequantize_options* options, const hq_tensor* y) {
   using namespace hq;
   return guarded(__func__, [&] {
-    const auto settings = read_sized<hq_dequantize_options>("options", options,
-                                                            HQ_DEQUANTIZE_OPTIONS_INIT, 16);
+    const auto settings =
+        read_sized<hq_dequantize_options>("options", options, HQ_DEQUANTIZE_OPTIONS_INIT, 16);
     const Block block = read_block("options.block", settings.block);
 
     Arguments arguments(context);
     arguments.input("codes", codes, formats_for(block), Layout::kRows);
     check_values_rank("codes", *codes, block);
     constexpr std::array<hq_dtype, 2> kPlainOrPacked{HQ_F32, HQ_INT32};
-    const bool packed = arguments.input("scales", scales, kPlainOrPacked, Layout::kAny).dtype == HQ_INT32;
+    const bool packed =
+        arguments.input("scales", scales, kPlainOrPacked, Layout::kAny).dtype == HQ_INT32;
     if (packed && block != Block::k1x128) {
-      fail(HQ_ERROR_DTYPE, "scales has dtype int32, which is packed ue8m0; options.block must then be 1x128");
+      fail(HQ_ERROR_DTYPE,
+           "scales has dtype int32, which is packed ue8m0; options.block must then be 1x128");
     }
     Shape least = scales_shape(*codes, block);
     if (packed) least.from_end(0) = ceil_div(least.from_end(0), kScalesAWord);

@@ -27,23 +27,32 @@ Settings read_options(const hq_fp8_quant_blockwise_options* given) {
   const bool transposes = read_flag("options.input_transpose", options.input_transpose);
   const bool only = read_flag("options.return_transpose_only", options.return_transpose_only);
   if (only && !transposes) {
-    fail(HQ_ERROR_VALUE, "options.return_transpose_only is set; options.input_transpose must then be set too");
+    fail(HQ_ERROR_VALUE,
+         "options.return_transpose_only is set; options.input_transpose must then be set too");
   }
   const bool packs = read_flag("options.using_ue8m0_scale", options.using_ue8m0_scale);
   const bool pow2 = read_flag("options.using_pow2_scale", options.using_pow2_scale) || packs;
-  return {{options.output_type, read_block("options.quant_method", method),
-           pow2 ? HQ_RULE_POW2 : HQ_RULE_MULTIPLY, options.epsilon,
-           find_dtype(options.output_type)->largest, {}, {}},
-          !only, transposes,
-          read_flag("options.output_scale_transpose", options.output_scale_transpose), packs};
+  return {{options.output_type,
+           read_block("options.quant_method", method),
+           pow2 ? HQ_RULE_POW2 : HQ_RULE_MULTIPLY,
+           options.epsilon,
+           find_dtype(options.output_type)->largest,
+           {},
+           {}},
+          !only,
+          transposes,
+          read_flag("options.output_scale_transpose", options.output_scale_transpose),
+          packs};
 }
 
 QuantizedTensors describe(const hq_tensor& x, const Settings& settings) {
   const bool per_row = settings.job.block == Block::k1x128 || settings.packs_scales;
   const int64_t rows = per_row ? x.sizes[0] : ceil_div(x.sizes[0], kTileSide);
-  const int64_t columns = ceil_div(x.sizes[1], kTileSide * (settings.packs_scales ? kScalesAWord : 1));
-  const Shape scales = settings.transposes_scales ? Shape{columns, per_row ? round_up(rows, 4) : rows}
-                                                  : Shape{rows, columns};
+  const int64_t columns =
+      ceil_div(x.sizes[1], kTileSide * (settings.packs_scales ? kScalesAWord : 1));
+  const Shape scales = settings.transposes_scales
+                           ? Shape{columns, per_row ? round_up(rows, 4) : rows}
+                           : Shape{rows, columns};
   return {contiguous(settings.job.format, x.device, Shape(x)),
           contiguous(settings.packs_scales ? HQ_INT32 : HQ_F32, x.device, scales)};
 }

@@ -91,7 +91,8 @@ Tensors read_tensors(Arguments& arguments, Kind kind, const Settings& settings,
   };
   Tensors tensors{with_dense_rows(*weight), read_small("scale", scale)};
   if (kind == Kind::kPerGroup) tensors.offset = read_small("offset", offset);
-  tensors.result = with_dense_rows(arguments.output_like(gradients ? "dw" : "y", result, *weight, layout));
+  tensors.result =
+      with_dense_rows(arguments.output_like(gradients ? "dw" : "y", result, *weight, layout));
   if (!gradients) return tensors;
   tensors.g = with_dense_rows(arguments.input_like("g", gradients->g, *weight, layout));
   tensors.dscale = arguments.output_like("dscale", gradients->dscale, *scale, Layout::kAny);
@@ -107,7 +108,8 @@ void make_groups_rows(Tensors& tensors, int64_t group_size) {
   const int64_t rows = tensors.weight.sizes[0];
   const auto split_small = [&](hq_tensor& tensor) {
     const int64_t stride = tensor.sizes[0] > 1 ? tensor.strides[0] : 0;
-    tensor = {tensor.data, tensor.dtype, 3, tensor.device, {rows, groups, 1}, {groups * stride, stride}};
+    tensor = {tensor.data,   tensor.dtype,      3,
+              tensor.device, {rows, groups, 1}, {groups * stride, stride}};
   };
   tensors.weight = cut_rows(tensors.weight, group_size);
   tensors.result = cut_rows(tensors.result, group_size);
@@ -146,12 +148,14 @@ void by_rows(const hq_context* context, Kind kind, const Settings& settings,
              const hq_tensor* weight, const hq_tensor* scale, const hq_tensor* offset,
              const hq_tensor* result, const std::optional<Gradients>& gradients = {}) {
   Arguments arguments(context);
-  Tensors tensors = read_tensors(arguments, kind, settings, weight, scale, offset, result, gradients);
+  Tensors tensors =
+      read_tensors(arguments, kind, settings, weight, scale, offset, result, gradients);
   if (kind == Kind::kPerGroup) make_groups_rows(tensors, settings.group_size);
   if (kind == Kind::kPerTensor) join_rows({&tensors.weight, &tensors.result});
   const hq_tensor& values = tensors.weight;
-  run(arguments.finish(), gradients ? Grid(values, size_from_end(values, 0), 1) : Grid::for_map(values),
-      settings, tensors);
+  run(arguments.finish(),
+      gradients ? Grid(values, size_from_end(values, 0), 1) : Grid::for_map(values), settings,
+      tensors);
 }
 
 hq_tensor describe_workspace(const hq_tensor& weight) {
@@ -163,7 +167,8 @@ void per_tensor_backward(const hq_context* context, const Settings& settings,
                          const hq_tensor* weight, const hq_tensor* scale, const hq_tensor* dw,
                          const Gradients& gradients, const hq_tensor* workspace) {
   Arguments arguments(context);
-  Tensors tensors = read_tensors(arguments, Kind::kPerTensor, settings, weight, scale, nullptr, dw, gradients);
+  Tensors tensors =
+      read_tensors(arguments, Kind::kPerTensor, settings, weight, scale, nullptr, dw, gradients);
   hq_tensor pieces = describe_workspace(*weight);
   arguments.output("workspace", workspace, kF32Only, Layout::kRows);
   if (workspace->rank != 1 || workspace->sizes[0] < pieces.sizes[0]) {
@@ -174,7 +179,8 @@ void per_tensor_backward(const hq_context* context, const Settings& settings,
   pieces.data = workspace->data;
 
   const auto flat = [&](const hq_tensor* tensor) {
-    hq_tensor vector = contiguous(tensor->dtype, tensor->device, {weight->sizes[0] * weight->sizes[1]});
+    hq_tensor vector =
+        contiguous(tensor->dtype, tensor->device, {weight->sizes[0] * weight->sizes[1]});
     vector.data = tensor->data;
     return vector;
   };

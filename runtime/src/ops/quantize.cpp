@@ -13,8 +13,9 @@ namespace {
 Extent scales_extent(const hq_tensor& scales, Block block, int64_t width) {
   const bool packed = scales.dtype == HQ_INT32;
   const int64_t rows_a_scale = block == Block::k128x128 && !packed ? kTileSide : 1;
-  return {width, {size_from_end(scales, 0) * (packed ? kScalesAWord : 1),
-                  size_from_end(scales, 1) * rows_a_scale}};
+  return {width,
+          {size_from_end(scales, 0) * (packed ? kScalesAWord : 1),
+           size_from_end(scales, 1) * rows_a_scale}};
 }
 
 // The kernel takes the scales twice, as floats and as packed bytes, and writes them one way.
@@ -33,7 +34,8 @@ void add_direct(Grid& grid, const std::optional<QuantizedTensors>& direct, Block
   grid.add_extent(scales_extent(direct->scales, block, grid.width()));
 }
 
-// Seen from x, the transposed scales have a row for each tile, and an entry for each column or tile.
+// Seen from x, the transposed scales have a row for each tile, and an entry for each column or
+// tile.
 void add_transposed(Grid& grid, const QuantizedTensors& outputs, Block block) {
   grid.add_per_column(transposed(outputs.codes)).kind = Operand::Kind::kTransposed;
   const hq_tensor scales = transposed(outputs.scales);
@@ -52,7 +54,8 @@ struct Settings : Quantization {
 };
 
 Settings read_options(const hq_quantize_options* given) {
-  const auto options = read_sized<hq_quantize_options>("options", given, HQ_QUANTIZE_OPTIONS_INIT, 40);
+  const auto options =
+      read_sized<hq_quantize_options>("options", given, HQ_QUANTIZE_OPTIONS_INIT, 40);
   check_reserved("options.reserved", options.reserved);
   const Block block = read_block("options.block", options.block);
   check_format("options.format", options.format, formats_for(block));
@@ -61,8 +64,8 @@ Settings read_options(const hq_quantize_options* given) {
   }
   check_finite_and_not_negative("options.amax_floor", options.amax_floor);
   const DTypeInfo& format = *find_dtype(options.format);
-  const float scale_max =
-      std::bit_cast<uint32_t>(options.scale_max) == 0 ? format.default_scale_max : options.scale_max;
+  const float scale_max = std::bit_cast<uint32_t>(options.scale_max) == 0 ? format.default_scale_max
+                                                                          : options.scale_max;
   if (std::isnan(scale_max) || scale_max < 4 || scale_max > format.largest) {
     fail(HQ_ERROR_VALUE, "options.scale_max is ", scale_max, "; for ", format.name,
          " it must be from 4 to ", format.largest);
@@ -72,7 +75,8 @@ Settings read_options(const hq_quantize_options* given) {
          "; it must be plain, scaled_mm or deepgemm");
   }
   if (options.scale_layout == HQ_SCALES_DEEPGEMM && block == Block::kWholeRow) {
-    fail(HQ_ERROR_VALUE, "options.scale_layout is deepgemm; options.block must then be 1x128 or 128x128");
+    fail(HQ_ERROR_VALUE,
+         "options.scale_layout is deepgemm; options.block must then be 1x128 or 128x128");
   }
   return {{options.format, block, options.rule, options.amax_floor, scale_max, {}, {}},
           options.scale_layout};
@@ -108,7 +112,8 @@ void quantize(const hq_context* context, const hq_tensor* x, const hq_quantize_o
   Quantization job = read_options(options);
   Arguments arguments(context);
   check_values_rank("x", arguments.input("x", x, kFloats, Layout::kRows), job.block);
-  check_shape("codes", arguments.output("codes", codes, {&job.format, 1}, Layout::kRows), Shape(*x));
+  check_shape("codes", arguments.output("codes", codes, {&job.format, 1}, Layout::kRows),
+              Shape(*x));
   arguments.output("scales", scales, kF32Only, Layout::kAny);
   job.direct = {*codes, read_scales(*scales, scales_shape(*x, job.block), job.block)};
   run_quantization(arguments.finish(), *x, job);
@@ -170,10 +175,12 @@ hq_status hq_quantize(const hq_context* context, const hq_tensor* x,
 }
 
 hq_status hq_fp8_quant_outputs(const hq_tensor* x, hq_tensor* scales, hq_tensor* codes) {
-  return hq::guarded(__func__, [&] { hq::describe_outputs(x, &hq::kFp8QuantOptions, codes, scales); });
+  return hq::guarded(__func__,
+                     [&] { hq::describe_outputs(x, &hq::kFp8QuantOptions, codes, scales); });
 }
 
 hq_status hq_fp8_quant(const hq_context* context, const hq_tensor* x, const hq_tensor* scales,
                        const hq_tensor* codes) {
-  return hq::guarded(__func__, [&] { hq::quantize(context, x, &hq::kFp8QuantOptions, codes, scales); });
+  return hq::guarded(__func__,
+                     [&] { hq::quantize(context, x, &hq::kFp8QuantOptions, codes, scales); });
 }

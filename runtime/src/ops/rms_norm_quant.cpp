@@ -40,7 +40,8 @@ hq_status hq_rms_norm_quant(const hq_context* context, const hq_tensor* x, const
     read_per_column(arguments, "gamma", gamma, *x);
     if (beta != nullptr) read_per_column(arguments, "beta", beta, *x);
     read_number(arguments, "scale", scale, kFloats);
-    read_number(arguments, "offset", offset, std::array<hq_dtype, 4>{HQ_INT8, HQ_F32, HQ_F16, HQ_BF16});
+    read_number(arguments, "offset", offset,
+                std::array<hq_dtype, 4>{HQ_INT8, HQ_F32, HQ_F16, HQ_BF16});
     check_shape("codes", arguments.output("codes", codes, kFormats, Layout::kRows), Shape(*x));
     const hq_context checked = arguments.finish();
 
@@ -48,13 +49,15 @@ hq_status hq_rms_norm_quant(const hq_context* context, const hq_tensor* x, const
     Grid grid(*x, columns, columns > 0 ? 1 : 0);
     grid.add_dense(*x);
     grid.add_shared(*gamma).kind = Operand::Kind::kDense;
-    grid.add_shared(beta != nullptr ? *beta : *gamma).kind = Operand::Kind::kDense;
+    const bool has_beta = beta != nullptr;
+    const hq_tensor& bias = has_beta ? *beta : *gamma;
+    grid.add_shared(bias).kind = Operand::Kind::kDense;
     grid.add_shared(*scale);
     grid.add_shared(*offset);
     grid.add_dense(*codes);
     grid.merge_rows(checked.device.type);
-    const hq_dtype beta_dtype = beta != nullptr ? beta->dtype : 0;
-    launch(checked, {Family::rms_norm_quant, x->dtype, codes->dtype}, grid,
-           {&settings.epsilon, &gamma->dtype, &beta_dtype, &scale->dtype, &offset->dtype});
+    launch(
+        checked, {Family::rms_norm_quant, x->dtype, codes->dtype}, grid,
+        {&settings.epsilon, &has_beta, &gamma->dtype, &bias.dtype, &scale->dtype, &offset->dtype});
   });
 }
