@@ -10,6 +10,7 @@ add_library(halquant_generator_core OBJECT
   backend/cuda.cpp
   backend/cuda_host.cpp
   backend/division.cpp
+  backend/cuda_interior.cpp
   backend/ir.cpp
   backend/lane_pairs.cpp
   backend/prefetch.cpp
@@ -18,7 +19,10 @@ add_library(halquant_generator_core OBJECT
   backend/x86.cpp
   main.cpp
   numerics/codecs.cpp
-  schedules/cuda.cpp
+  schedules/cuda/map.cpp
+  schedules/cuda/row.cpp
+  schedules/cuda/schedule.cpp
+  schedules/cuda/tile.cpp
   schedules/x86.cpp)
 target_include_directories(halquant_generator_core PUBLIC
   "${CMAKE_CURRENT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/runtime/include")

@@ -94,8 +94,11 @@ class Kernel : public Halide::Generator<Operator> {
     return Codecs({.f16 = on_cuda() || this->get_target().has_feature(Halide::Target::F16C),
                    .bf16 = on_cuda(),
                    .fp8 = sm >= 89,
+                   .int8 = on_cuda(),
                    .rounding = on_cuda() || this->get_target().has_feature(Halide::Target::SSE41)});
   }
+
+  bool division_is_slow() const { return on_cuda(); }
 
   Space space() const { return {width, values.blocks, values.rows, batch}; }
 

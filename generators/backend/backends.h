@@ -34,6 +34,11 @@ Halide::Internal::Stmt tune_for_x86(const Halide::Internal::Stmt& stmt,
 Halide::Internal::Stmt lower_for_cuda(const Halide::Internal::Stmt& stmt,
                                       const Halide::Expr& vectors_are_aligned);
 
+// Gives each straight run of a kernel's code a version without masks, for the threads that need
+// none.
+Halide::Internal::Stmt add_interior_versions(const Halide::Internal::Stmt& kernel,
+                                             const Halide::Expr& vectors_are_aligned);
+
 Halide::Internal::Stmt prune_barriers(const Halide::Internal::Stmt& kernel);
 
 // Makes a lowered module ready for the runtime's launcher, and for GPUs of compute capability `sm`

@@ -8,6 +8,7 @@
 #include "backend/backends.h"
 #include "backend/ir.h"
 #include "backend/markers.h"
+#include "backend/ptx.h"
 #include "backend/scalarize.h"
 
 namespace hq::gen {
@@ -59,10 +60,13 @@ class Words {
 
   void unpack(const Expr& word, Lanes& values) const {
     const Expr quarters = reinterpret(Halide::UInt(32, lanes_ / per_quarter()), word);
+    Expr quarter;
     for (int lane = 0; lane < lanes_; lane++) {
-      const Expr quarter = quarters.type().is_scalar()
-                               ? quarters
-                               : ir::Shuffle::make_extract_element(quarters, lane / per_quarter());
+      if (shift(lane) == 0) {
+        quarter = opaque(quarters.type().is_scalar()
+                             ? quarters
+                             : ir::Shuffle::make_extract_element(quarters, lane / per_quarter()));
+      }
       const Expr bits = cast(Halide::UInt(element_.bits()), quarter >> shift(lane));
       values.push_back(reinterpret(element_, bits));
     }
@@ -99,7 +103,7 @@ Stmt store_element(const ir::Store& like, const Expr& index, const Expr& value) 
 
 class VectorLowering : public ir::IRMutator {
  public:
-  explicit VectorLowering(Expr vectors_are_aligned) : aligned_(std::move(vectors_are_aligned)) {}
+  explicit VectorLowering(bool aligned) : aligned_(aligned) {}
 
  private:
   using IRMutator::visit;
@@ -172,9 +176,8 @@ class VectorLowering : public ir::IRMutator {
     };
 
     if (!masked) return is_aligned_shared(*store, type) ? by_words() : by_elements();
-    if (!Words::fit(type)) return by_elements();
-    return ir::IfThenElse::make(is_whole(masked->inside), by_words(),
-                                aligned_.defined() ? by_elements() : Stmt());
+    if (!goes_by_words(masked->inside, type)) return by_elements();
+    return ir::IfThenElse::make(lane_of(masked->inside, 0), by_words());
   }
 
   Lanes lanes(const Expr& value) {
@@ -203,32 +206,26 @@ class VectorLowering : public ir::IRMutator {
 
   Lanes input_lanes(const MaskedLoad& masked) {
     const Type type = masked.type;
-    Lanes elements(type.lanes());
-    if (aligned_.defined() || !Words::fit(type)) {
-      for (int lane = 0; lane < type.lanes(); lane++) {
-        const Expr element = load_element(*masked.load, type, lane_of(masked.index, lane));
-        elements[lane] =
-            either(lane_of(masked.inside, lane), element, ir::make_zero(element.type()));
-      }
-    }
-    if (!Words::fit(type)) {
-      for (Expr& element : elements) element = issue(element);
-      return elements;
-    }
-    const Words words(type);
+    const auto issue_if = [&](int lane, const Expr& load) {
+      return issue(either(lane_of(masked.inside, lane), load, ir::make_zero(load.type())));
+    };
     Lanes result;
-    for (int word = 0; word < words.count(); word++) {
-      const Expr whole = words.load(*masked.load, dense_base(masked.index), word);
-      const Expr otherwise =
-          aligned_.defined() ? words.pack(elements, word) : ir::make_zero(whole.type());
-      words.unpack(issue(either(is_whole(masked.inside), whole, otherwise)), result);
+    if (goes_by_words(masked.inside, type)) {
+      const Words words(type);
+      for (int word = 0; word < words.count(); word++) {
+        words.unpack(issue_if(0, words.load(*masked.load, dense_base(masked.index), word)), result);
+      }
+    } else {
+      for (int lane = 0; lane < type.lanes(); lane++) {
+        result.push_back(
+            issue_if(lane, load_element(*masked.load, type, lane_of(masked.index, lane))));
+      }
     }
     return result;
   }
 
-  Expr is_whole(const Expr& inside) const {
-    if (!aligned_.defined()) return lane_of(inside, 0);
-    return aligned_ && lane_of(inside, inside.type().lanes() - 1);
+  bool goes_by_words(const Expr& inside, Type type) const {
+    return Words::fit(type) && (aligned_ || ir::is_const_one(inside));
   }
 
   template <typename Access>
@@ -239,7 +236,7 @@ class VectorLowering : public ir::IRMutator {
            access.alignment.remainder % lanes == 0;
   }
 
-  Expr aligned_;
+  bool aligned_;
   Loads loads_;
   std::set<std::string> shared_;
 };
@@ -290,7 +287,9 @@ class KernelLowering : public ir::IRMutator {
 
   Stmt visit(const ir::For* loop) override {
     if (!ir::is_gpu(loop->for_type)) return IRMutator::visit(loop);
-    const Stmt kernel = VectorLowering(aligned_).mutate(isolate_stores(fold_tall_grid(*loop)));
+    Stmt kernel = isolate_stores(fold_tall_grid(*loop));
+    if (aligned_.defined()) kernel = add_interior_versions(kernel, aligned_);
+    kernel = VectorLowering(!aligned_.defined()).mutate(kernel);
     return prune_barriers(ir::common_subexpression_elimination(kernel));
   }
 

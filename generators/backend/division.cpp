@@ -21,6 +21,11 @@ Expr plain_quotient(const Expr& dividend, const Expr& divisor) {
 
 }  // namespace
 
+Expr quotient_from_reciprocal(const Expr& dividend, const Expr& divisor, const Expr& reciprocal) {
+  const Expr estimate = unfused_product(dividend, reciprocal);
+  return fused_shortfall(fused_excess(estimate, divisor, dividend), reciprocal, estimate);
+}
+
 std::vector<Expr> divide_all(const std::vector<Expr>& dividends, const Expr& divisor) {
   const Expr reciprocal = plain_quotient(1.F, divisor);
   std::vector<Expr> quick;
@@ -28,9 +33,7 @@ std::vector<Expr> divide_all(const std::vector<Expr>& dividends, const Expr& div
   Expr largest = u32(0);
   Expr below_smallest = u32(~0U);
   for (const Expr& dividend : dividends) {
-    const Expr estimate = unfused_product(dividend, reciprocal);
-    quick.push_back(
-        fused_shortfall(fused_excess(estimate, divisor, dividend), reciprocal, estimate));
+    quick.push_back(quotient_from_reciprocal(dividend, divisor, reciprocal));
     plain.push_back(plain_quotient(dividend, divisor));
     const Expr size = to_bits(dividend) & u32(0x7FFFFFFF);
     largest = max(largest, size);

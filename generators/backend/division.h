@@ -7,6 +7,11 @@
 
 namespace hq::gen {
 
+// Lowers corrected_quotient().
+Halide::Expr quotient_from_reciprocal(const Halide::Expr& dividend, const Halide::Expr& divisor,
+                                      const Halide::Expr& reciprocal);
+
+// For any numbers.
 std::vector<Halide::Expr> divide_all(const std::vector<Halide::Expr>& dividends,
                                      const Halide::Expr& divisor);
 

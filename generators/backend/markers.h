@@ -13,6 +13,7 @@ using Halide::Expr;
 inline constexpr const char* kLoadIf = "hq_load_if";
 inline constexpr const char* kStoreIf = "hq_store_if";
 inline constexpr const char* kUniformSelect = "hq_uniform_select";
+inline constexpr const char* kQuotient = "hq_quotient";
 inline constexpr const char* kConvert = "hq_convert";
 
 inline Expr marker(Halide::Type type, const char* name, const std::vector<Expr>& args) {
@@ -56,11 +57,16 @@ inline Expr uniform_select(const Expr& condition, const Expr& if_true, const Exp
   return marker(if_true.type(), kUniformSelect, {condition, if_true, if_false});
 }
 
+// dividend / divisor on a GPU, from reciprocal = 1 / divisor. division.cpp says when it is exact.
+inline Expr corrected_quotient(const Expr& dividend, const Expr& divisor, const Expr& reciprocal) {
+  return marker(dividend.type(), kQuotient, {dividend, divisor, reciprocal});
+}
+
 // Conversion instructions of NVIDIA GPUs that Halide cannot name.
-enum class Conversion { kF32ToE4m3, kF32ToE5m2, kF32ToBf16, kE4m3ToF16 };
+enum class Conversion { kF32ToE4m3, kF32ToE5m2, kF32ToInt8, kF32ToBf16, kE4m3ToF16 };
 
 inline Expr convert(Conversion conversion, const Expr& operand) {
-  const bool to_byte = conversion == Conversion::kF32ToE4m3 || conversion == Conversion::kF32ToE5m2;
+  const bool to_byte = conversion < Conversion::kF32ToBf16;
   return marker(Halide::UInt(to_byte ? 8 : 16), kConvert, {static_cast<int>(conversion), operand});
 }
 

@@ -19,16 +19,21 @@ struct Instruction {
 };
 
 // The conversions come first, in their order.
-constexpr std::array<Instruction, 6> kInstructions{{
+constexpr std::array<Instruction, 8> kInstructions{{
     {"div.rz", "{ .reg .b16 p; cvt.rn.satfinite.e4m3x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"},
     {"div.rm", "{ .reg .b16 p; cvt.rn.satfinite.e5m2x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"},
+    {"div.rp.ftz",
+     "{ .reg .s32 p, q; cvt.rni.s32.f32 p, $2; cvt.rni.s32.f32 q, $3; "
+     "cvt.pack.sat.s8.s32.b32 $1, q, p, 0; }"},
     {"div.rp", "cvt.rn.bf16x2.f32 $1, $3, $2;"},
     {"div.rz.ftz", "{ .reg .b16 p; cvt.u16.u32 p, $2; cvt.rn.f16x2.e4m3x2 $1, p; }"},
     {"fma.rz", "{ .reg .f32 division; neg.f32 division, $4; fma.rn.f32 $1, $2, $3, division; }"},
     {"fma.rm", "{ .reg .f32 division; neg.f32 division, $2; fma.rn.f32 $1, division, $3, $4; }"},
+    {"div.rm.ftz", "max.NaN.bf16x2 $1, $2, $3;"},
 }};
-constexpr const Instruction& kExcess = kInstructions[4];
-constexpr const Instruction& kShortfall = kInstructions[5];
+constexpr const Instruction& kExcess = kInstructions[5];
+constexpr const Instruction& kShortfall = kInstructions[6];
+constexpr const Instruction& kPairMaximum = kInstructions[7];
 
 }  // namespace
 
@@ -39,6 +44,12 @@ Expr convert_pair(Conversion conversion, const Expr& first, const Expr& second) 
   const Expr both = from_bits(cast<uint32_t>(first) | (cast<uint32_t>(second) << 8));
   return to_bits(instruction({both, both}));
 }
+
+Expr pair_maximum(const Expr& left, const Expr& right) {
+  return to_bits(kPairMaximum({from_bits(left), from_bits(right)}));
+}
+
+Expr opaque(const Expr& word) { return marker(word.type(), "llvm.nvvm.move.i32", {word}); }
 
 Expr unfused_product(const Expr& left, const Expr& right) {
   return marker(Halide::Float(32), "llvm.nvvm.mul.rn.f", {left, right});

@@ -14,6 +14,14 @@ namespace hq::gen {
 // Converts two neighbours at once. The result is a uint32 with `first` in its lowest bits.
 Expr convert_pair(Conversion conversion, const Expr& first, const Expr& second);
 
+// The larger of each half of two uint32, which hold the magnitudes of f16 or bf16 values. A half
+// that would be NaN as a bf16, and so is NaN as an f16 too, becomes 0x7FFF.
+Expr pair_maximum(const Expr& left, const Expr& right);
+
+// The same uint32. LLVM cannot see where it came from, and so keeps working on it in 32 bits rather
+// than taking a vector apart into 16-bit registers.
+Expr opaque(const Expr& word);
+
 // On PTX even a strict product is fused into a following sum. This one cannot be.
 Expr unfused_product(const Expr& left, const Expr& right);
 

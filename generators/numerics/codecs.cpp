@@ -170,7 +170,8 @@ Expr Codecs::encode(DType dtype, const Expr& value, const Expr& value_is_nan) co
     case DType::kHif8:
       return select(value_is_nan, u8(0x80), encode_hif8(value));
     case DType::kInt8:
-      return select(value_is_nan, u8(0), encode_int8(value));
+      return hardware_.int8 ? convert(Conversion::kF32ToInt8, value)
+                            : select(value_is_nan, u8(0), encode_int8(value));
     case DType::kInt32:
       break;
   }

@@ -13,6 +13,7 @@ struct Hardware {
   bool f16 = false;
   bool bf16 = false;
   bool fp8 = false;
+  bool int8 = false;
   bool rounding = false;
 };
 

@@ -3,6 +3,8 @@
 
 #include <Halide.h>
 
+#include <vector>
+
 #include "backend/markers.h"
 #include "numerics/bits.h"
 
@@ -14,24 +16,41 @@ struct ScaleRule {
   Expr power_of_two;  // The rule `pow2`.
   Expr amax_floor;
   Expr scale_max;
+  bool division_is_slow;
 
-  // What the elements are divided or multiplied by: NaN for a block with a NaN or an infinity.
-  Expr factor(const Expr& amax) const {
+  enum Part { kFactor, kStoredScale, kNormalizer, kReciprocal };
+
+  // All that a block's elements and its scale need. The factor is NaN for a block with a NaN or an
+  // infinity.
+  std::vector<Expr> scaling(const Expr& amax) const {
     const Expr floored = max(amax, amax_floor);
     const Expr quotient = select(divides, floored, scale_max) / select(divides, scale_max, floored);
     const Expr bounded = select(to_bits(quotient) == u32(kInfinityBits), 0x1.FEp127F, quotient);
     const Expr kept_bits = select(power_of_two, u32(kInfinityBits), u32(~0U));
     const Expr is_zero = select(divides, quotient, floored) == 0.F;
-    return from_bits(select(to_bits(amax) >= u32(kInfinityBits), u32(kNanBits), is_zero,
-                            to_bits(1.F), to_bits(bounded) & kept_bits));
+    const Expr factor = from_bits(select(to_bits(amax) >= u32(kInfinityBits), u32(kNanBits),
+                                         is_zero, to_bits(1.F), to_bits(bounded) & kept_bits));
+    if (!uses_reciprocal())
+      return {factor, select(divides || is_nan(factor), factor, 1.F / factor)};
+
+    // A power of two that brings the divisor near 1. No element then overflows, and one that
+    // underflows is far too small for a code, and keeps its sign.
+    const Expr normalizer = from_bits(u32(254U << 23) - (to_bits(factor) & u32(kInfinityBits)));
+    const Expr reciprocal = 1.F / select(divides, factor * normalizer, factor);
+    return {factor, select(divides || is_nan(factor), factor, reciprocal), normalizer, reciprocal};
   }
 
-  Expr stored_scale(const Expr& factor) const {
-    return select(divides || is_nan(factor), factor, 1.F / factor);
+  Expr apply(const Expr& value, const Halide::Tuple& block) const {
+    const Expr quotient =
+        uses_reciprocal()
+            ? corrected_quotient(value * block[kNormalizer], block[kFactor] * block[kNormalizer],
+                                 block[kReciprocal])
+            : value / block[kFactor];
+    return uniform_select(divides, quotient, value * block[kFactor]);
   }
 
-  Expr apply(const Expr& value, const Expr& factor) const {
-    return uniform_select(divides, value / factor, value * factor);
+  bool uses_reciprocal() const {
+    return division_is_slow && !Halide::Internal::is_const_zero(divides);
   }
 };
 

@@ -59,7 +59,7 @@ class Qat : public Kernel<Qat> {
     stages.streamed = {weight};
     stages.parameters = {parameters};
     const auto schedule =
-        make_schedule(direction.is_backward() ? Pattern::kRow : Pattern::kMap, space());
+        make_schedule(direction.is_backward() ? Pattern::kRowSum : Pattern::kMap, space());
     if (direction.is_backward()) {
       define_gradients(*schedule, ratio, block[kLive] != 0, stages);
     } else {

@@ -34,10 +34,10 @@ class Quantize : public Kernel<Quantize> {
     covered.blocks = max(covered.blocks, scales_extent.blocks);
     covered.rows = max(covered.rows, scales_extent.rows, scales_t_extent.rows);
     const auto schedule =
-        make_schedule(tiles || transposed ? Pattern::kTile : Pattern::kRow, covered);
+        make_schedule(tiles || transposed ? Pattern::kTile : Pattern::kRowMaximum, covered);
     // Only Paddle's operator has a transposed result, and it never divides.
     rule_ = {transposed ? Expr(Halide::Internal::const_false()) : Expr(divides), power_of_two,
-             amax_floor, scale_max};
+             amax_floor, scale_max, division_is_slow()};
     bits_ = schedule->stage(padded(x));
     stages_.streamed = {x};
 
@@ -48,6 +48,8 @@ class Quantize : public Kernel<Quantize> {
   }
 
  private:
+  using enum ScaleRule::Part;
+
   struct Outputs {
     OutputTensor* codes = nullptr;
     OutputTensor* scales = nullptr;
@@ -62,14 +64,13 @@ class Quantize : public Kernel<Quantize> {
 
   // The factor and the stored scale of each block.
   Scoped scaling_for(Schedule& schedule, Scope scope) {
-    Func magnitudes("magnitudes");
-    magnitudes(i, b, y, z) = magnitude(bits_(i, b, y, z));
-    const Expr largest = schedule.maximum(magnitudes, scope)(i, b, y, z);
+    const Expr largest = schedule.largest_magnitude(bits_, scope)(i, b, y, z);
     const Expr amax = codecs().decode(input, reinterpret(storage_type(input), largest));
-    const Expr factor = rule_.factor(amax);
+    std::vector<Expr> parts = rule_.scaling(amax);
+    // Padding has the scale 1.
+    parts[kStoredScale] = select(covers(values, scope), parts[kStoredScale], 1.F);
     Func scaling("scaling");
-    const Expr is_padding = !covers(values, scope);
-    scaling(i, b, y, z) = {factor, select(is_padding, 1.F, rule_.stored_scale(factor))};
+    scaling(i, b, y, z) = Halide::Tuple(parts);
     stages_.shared.push_back({scope, scaling});
     return {scope, scaling};
   }
@@ -81,9 +82,9 @@ class Quantize : public Kernel<Quantize> {
   }
 
   Expr code(const Scoped& scaling) const {
-    const Expr factor = at(scaling, y, y / kTileSide)[0];
-    const Expr scaled = rule_.apply(codecs().decode(input, bits_(i, b, y, z)), factor);
-    return codecs().encode(output, scaled, is_nan(factor));
+    const Halide::Tuple block = at(scaling, y, y / kTileSide);
+    const Expr scaled = rule_.apply(codecs().decode(input, bits_(i, b, y, z)), block);
+    return codecs().encode(output, scaled, is_nan(block[kFactor]));
   }
 
   // Whether `extent` reaches the row, column or tile at (i, b, y).
@@ -118,11 +119,12 @@ class Quantize : public Kernel<Quantize> {
   void define_scales(const Outputs& outputs, const Extent& extent, const Scoped& scaling,
                      Scope line, int packed_dim) {
     OutputTensor& scales = *outputs.scales;
-    scales(i, b, y, z) = store_if(!packed && covers(extent, scaling.scope), at(scaling, y, y)[1]);
+    scales(i, b, y, z) =
+        store_if(!packed && covers(extent, scaling.scope), at(scaling, y, y)[kStoredScale]);
     set_layout(scales, kAnyStrides);
     stages_.statistics.push_back({scaling.scope, scales});
 
-    Expr scale = at(scaling, y, line == Scope::kRow ? y / kTileSide : y)[1];
+    Expr scale = at(scaling, y, line == Scope::kRow ? y / kTileSide : y)[kStoredScale];
     if (tiles) scale = select(covers(values, line), scale, 1.F);
     OutputTensor& exponents = *outputs.exponents;
     exponents(i, b, y, z) = store_if_at(packed && covers(extent, line),

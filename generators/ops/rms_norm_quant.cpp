@@ -21,7 +21,7 @@ class RmsNormQuant : public Kernel<RmsNormQuant> {
   }
 
   void generate() {
-    const auto schedule = make_schedule(Pattern::kRow, space());
+    const auto schedule = make_schedule(Pattern::kRowSum, space());
     const Expr value = codecs().decode(input, padded(x)(i, b, y, z));
     Func squares("squares");
     squares(i, b, y, z) = value * value;

@@ -15,7 +15,7 @@ class Total : public Kernel<Total> {
   }
 
   void generate() {
-    const auto schedule = make_schedule(Pattern::kRow, space());
+    const auto schedule = make_schedule(Pattern::kRowSum, space());
     Func terms("terms");
     terms(i, b, y, z) = codecs().decode(input, padded(x)(i, b, y, z));
     const Expr total = schedule->sum(terms, {})(0, b, y, z);

@@ -28,10 +28,11 @@ constexpr int kTileSide = 128;
 constexpr int kMaxColumnMapWidth = 1024;
 
 enum class Pattern {
-  kMap,        // Each element depends on itself and on parameters of its block.
-  kColumnMap,  // The same, with parameters of its column, which all rows share.
-  kRow,        // Elements depend on a statistic of their block of one row.
-  kTile,       // They depend on statistics of the rows, the columns or the whole of a 128x128 tile.
+  kMap,         // Each element depends on itself and on parameters of its block.
+  kColumnMap,   // The same, with parameters of its column, which all rows share.
+  kRowMaximum,  // Elements depend on the maximum over their block of one row.
+  kRowSum,      // The same, with sums.
+  kTile,  // They depend on statistics of the rows, the columns or the whole of a 128x128 tile.
 };
 
 // The part of a block or tile that shares one value.
@@ -78,9 +79,9 @@ class Schedule {
   // An input as the later stages should read it.
   virtual Func stage(const Func& input) { return input; }
 
-  // The largest of some integers that are not negative. The order of a maximum does not matter, so
-  // each schedule groups it in its own way.
-  virtual Func maximum(const Func& /*values*/, Scope /*scope*/) {
+  // The largest magnitude() of some floats' bits. The order of a maximum does not matter, so each
+  // schedule groups it in its own way.
+  virtual Func largest_magnitude(const Func& /*bits*/, Scope /*scope*/) {
     throw std::logic_error("this access pattern has no maximum");
   }
 

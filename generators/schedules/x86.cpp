@@ -15,7 +15,16 @@ using Halide::Var;
 
 constexpr auto kWhole = Halide::TailStrategy::RoundUp;
 
+// In elements. The hardware's own prefetching stops at every page.
+constexpr int kStreamAhead = 2048;
+
 const Var lane("lane"), vector("vector"), group("group"), member("member"), tile("tile");
+
+Func magnitudes(const Func& bits) {
+  Func result("magnitudes");
+  result(i, b, y, z) = magnitude(bits(i, b, y, z));
+  return result;
+}
 
 class X86Schedule : public Schedule {
  public:
@@ -82,6 +91,8 @@ class MapSchedule : public X86Schedule {
     Func first = stages.elements[0];
     cover(first, space_);
     first.split(i, vector, lane, lanes_, kWhole).vectorize(lane).never_partition(vector);
+    prefetch_inputs(stages, kStreamAhead);
+    prefetch_output(first, kStreamAhead);
     for (Func parameters : stages.parameters) parameters.compute_at(first, b);
   }
 };
@@ -119,8 +130,8 @@ class RowSchedule : public X86Schedule {
     space_.blocks = round_up(space_.blocks, group_size_);
   }
 
-  Func maximum(const Func& values, Scope /*scope*/) override {
-    return statistics_.emplace_back(row_maximum(values).never_partition(b));
+  Func largest_magnitude(const Func& bits, Scope /*scope*/) override {
+    return statistics_.emplace_back(row_maximum(magnitudes(bits)).never_partition(b));
   }
 
   // Each level of a run's tree is a vector operation on the even and the odd lanes of the last.
@@ -170,11 +181,11 @@ class RowSchedule : public X86Schedule {
       first.split(b, group, member, group_size_, kWhole).split(i, vector, lane, lanes_, kWhole);
       first.vectorize(lane).never_partition(group_size_ > 1 ? member : vector);
       if (max_width_ > lanes_) first.unroll(vector);
-      prefetch_inputs(stages, max(space_.width * group_size_, 2048));
+      prefetch_inputs(stages, max(space_.width * group_size_, kStreamAhead));
       // If the terms of a sum take as long as the elements, they fetch their share: the first
       // input.
       if (!slow_stage_.empty()) prefetches_[0].stage = slow_stage_;
-      prefetch_output(first, 1024);
+      prefetch_output(first, kStreamAhead);
     }
     for (Scoped output : stages.statistics) {
       cover(output.func, {1, space_.blocks, space_.rows, space_.batch});
@@ -208,7 +219,8 @@ class TileSchedule : public X86Schedule {
     space_.rows = round_up(space_.rows, kTileSide);
   }
 
-  Func maximum(const Func& values, Scope scope) override {
+  Func largest_magnitude(const Func& bits, Scope scope) override {
+    const Func values = magnitudes(bits);
     if (scope == Scope::kRow) return per_tile(row_maximum(values), 1, kTileSide).never_partition(y);
     const RDom down(0, kTileSide);
     Func by_column("by_column");
@@ -287,7 +299,8 @@ std::unique_ptr<Schedule> x86_schedule(const ScheduleRequest& request) {
       return std::make_unique<MapSchedule>(request);
     case Pattern::kColumnMap:
       return std::make_unique<ColumnMapSchedule>(request);
-    case Pattern::kRow:
+    case Pattern::kRowMaximum:
+    case Pattern::kRowSum:
       return std::make_unique<RowSchedule>(request);
     case Pattern::kTile:
       return std::make_unique<TileSchedule>(request);

@@ -52,7 +52,7 @@ int alignment_of(const Grid& grid, Operand::Kind kind) {
 bool is_aligned(const Grid& grid) {
   return (grid.width() | grid.extents()[0].last_width) % 16 == 0 &&
          alignment_of(grid, Operand::Kind::kDense) == 16 &&
-         alignment_of(grid, Operand::Kind::kTransposed) == 16;
+         alignment_of(grid, Operand::Kind::kTransposed) >= 8;
 }
 
 // A piece of one step may start anywhere. Longer ones keep packed words and groups of blocks whole.

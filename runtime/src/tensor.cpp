@@ -113,6 +113,17 @@ hq_tensor cut_rows(hq_tensor tensor, int64_t length) {
   return tensor;
 }
 
+hq_tensor group_rows(hq_tensor tensor, int64_t count) {
+  const int last = tensor.rank++;
+  tensor.sizes[last] = tensor.sizes[last - 1];
+  tensor.strides[last] = tensor.strides[last - 1];
+  tensor.sizes[last - 1] = count;
+  tensor.strides[last - 1] = tensor.strides[last - 2];
+  tensor.sizes[last - 2] /= count;
+  tensor.strides[last - 2] = tensor.sizes[last - 2] > 1 ? tensor.strides[last - 2] * count : 0;
+  return tensor;
+}
+
 hq_tensor spread_along(const hq_tensor& vector, int axis, const hq_tensor& like) {
   hq_tensor view = like;
   view.data = vector.data;

@@ -100,6 +100,9 @@ hq_tensor with_dense_rows(hq_tensor tensor);
 // A view with one more dimension, in which each dense row is cut into rows of `length`.
 hq_tensor cut_rows(hq_tensor tensor, int64_t length);
 
+// A view with one more dimension, in which each `count` rows are a matrix of their own.
+hq_tensor group_rows(hq_tensor tensor, int64_t count);
+
 // A view with the shape of `like` that runs through `vector`'s first dimension along `axis`.
 hq_tensor spread_along(const hq_tensor& vector, int axis, const hq_tensor& like);
 

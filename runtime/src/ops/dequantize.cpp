@@ -22,18 +22,30 @@ hq_status hq_dequantize(const hq_context* context, const hq_tensor* codes, const
     }
     Shape least = scales_shape(*codes, block);
     if (packed) least.from_end(0) = ceil_div(least.from_end(0), kScalesAWord);
-    const hq_tensor by_block = read_scales(*scales, least, block);
+    hq_tensor by_block = read_scales(*scales, least, block);
     check_shape("y", arguments.output("y", y, kFloats, Layout::kRows), Shape(*codes));
 
+    hq_tensor from = *codes;
+    hq_tensor to = *y;
+    bool tiles = block == Block::k128x128;
+    // A single column of whole tiles is a batch of narrow matrices with one scale each, and so can
+    // be merged as rows are.
+    if (tiles && least.from_end(0) == 1 && size_from_end(from, 1) % kTileSide == 0 &&
+        from.rank < HQ_MAX_RANK) {
+      from = group_rows(from, kTileSide);
+      to = group_rows(to, kTileSide);
+      by_block = group_rows(by_block, 1);
+      tiles = false;
+    }
+
     Grid grid = block == Block::kWholeRow
-                    ? Grid::for_map(*codes)
-                    : Grid(*codes, kTileSide, ceil_div(size_from_end(*codes, 0), kTileSide));
-    grid.add_dense(*codes);
+                    ? Grid::for_map(from)
+                    : Grid(from, kTileSide, ceil_div(size_from_end(from, 0), kTileSide));
+    grid.add_dense(from);
     Operand& operand = grid.add_per_block(by_block);
-    const bool tiles = block == Block::k128x128;
     operand.counts_tiles = tiles;
     if (packed) operand.packed_dim = kBlockDim;
-    grid.add_dense(*y);
+    grid.add_dense(to);
     grid.merge_map();
     launch(arguments.finish(), {Family::dequantize, codes->dtype, y->dtype}, grid,
            {&tiles, &scales->dtype});

@@ -1,0 +1,104 @@
+// Most threads of an unaligned kernel are away from the edges, and their vectors often are aligned
+// after all. One test then lets them run code with no masks.
+#include <map>
+#include <string>
+#include <utility>
+
+#include "backend/backends.h"
+#include "backend/ir.h"
+#include "backend/markers.h"
+
+namespace hq::gen {
+namespace {
+
+using ir::Stmt;
+
+class StraightRunTest : public ir::IRVisitor {
+ public:
+  bool is_straight = true;
+
+ private:
+  using IRVisitor::visit;
+  void visit(const ir::For* /*loop*/) override { is_straight = false; }
+  void visit(const ir::Store* /*store*/) override {}
+  void visit(const ir::Evaluate* evaluate) override {
+    is_straight = is_straight && ir::is_const(evaluate->value);  // Anything else is a barrier.
+  }
+};
+
+// Unrolled coordinates only grow, so if a buffer's last access is inside, all of them are.
+class Unmasker : public ir::IRMutator {
+ public:
+  std::map<std::string, Expr> last_masks;
+  bool has_vectors = false;
+
+ private:
+  using IRMutator::visit;
+
+  Expr unmasked(const std::string& buffer, const ir::Call& call, const Expr& operand) {
+    const int lanes = call.type.lanes();
+    last_masks[buffer] = lane_of(call.args[0], lanes - 1);
+    has_vectors = has_vectors || lanes > 1;
+    return marker(call.type, call.name.c_str(), {ir::const_true(lanes), operand});
+  }
+
+  Stmt visit(const ir::Store* store) override {
+    Expr value = replace(store->value, [&](const Expr& part) {
+      const std::optional<MaskedLoad> input = as_masked_load(part);
+      if (!input || part.type().is_scalar()) return Expr();
+      const auto& call = *part.as<ir::Call>();
+      return unmasked(input->load->name, call, call.args[1]);
+    });
+    // Of the scalar outputs, only codes come in runs.
+    const ir::Call* call = as_marker(value, kStoreIf);
+    if (call != nullptr && call->args.size() == 2 &&
+        (value.type().is_vector() || value.type().bits() == 8)) {
+      value = unmasked(store->name, *call, call->args[1]);
+    }
+    return ir::Store::make(store->name, value, store->index, store->param, store->predicate,
+                           store->alignment);
+  }
+
+  Stmt visit(const ir::LetStmt* let) override {
+    const Stmt body = mutate(let->body);
+    for (auto& [buffer, mask] : last_masks)
+      mask = ir::graph_substitute(let->name, let->value, mask);
+    return ir::LetStmt::make(let->name, let->value, body);
+  }
+};
+
+// They free nothing on a GPU, and cannot stand in both versions.
+class FreeRemover : public ir::IRMutator {
+  using IRMutator::visit;
+  Stmt visit(const ir::Free* /*free*/) override { return ir::Evaluate::make(0); }
+};
+
+class Versioner : public ir::IRMutator {
+ public:
+  explicit Versioner(Expr vectors_are_aligned) : aligned_(std::move(vectors_are_aligned)) {}
+
+  using IRMutator::mutate;
+  Stmt mutate(const Stmt& stmt) override {
+    if (!stmt.defined()) return stmt;
+    StraightRunTest test;
+    stmt.accept(&test);
+    if (!test.is_straight) return IRMutator::mutate(stmt);
+    Unmasker unmasker;
+    const Stmt interior = unmasker.mutate(stmt);
+    if (unmasker.last_masks.empty()) return stmt;
+    Expr whole = unmasker.has_vectors ? aligned_ : ir::const_true();
+    for (const auto& [buffer, mask] : unmasker.last_masks) whole = whole && mask;
+    return ir::IfThenElse::make(whole, interior, stmt);
+  }
+
+ private:
+  Expr aligned_;
+};
+
+}  // namespace
+
+Stmt add_interior_versions(const Stmt& kernel, const Expr& vectors_are_aligned) {
+  return Versioner(vectors_are_aligned).mutate(FreeRemover().mutate(kernel));
+}
+
+}  // namespace hq::gen

@@ -1,0 +1,63 @@
+#include "schedules/cuda/schedule.h"
+
+namespace hq::gen::cuda {
+namespace {
+
+// A thread takes one vector from each of several neighbouring blocks. The shape of the thread block
+// follows that of the tensor, so that few threads are idle.
+class MapSchedule : public CudaSchedule {
+ public:
+  using CudaSchedule::CudaSchedule;
+
+  void apply(const Stages& stages) override {
+    constexpr int kSteps = 4;
+    Func first = stages.elements[0];
+    const int lanes = lanes_for(stages);
+    const Expr vectors = ceil_div(space_.width, lanes);
+    const Expr groups = ceil_div(space_.blocks, kSteps);
+    const Expr groups_a_block = ceil_div(groups, ceil_div(groups, max(kThreads / vectors, 1)));
+    const Expr rows = clamp(min(kThreads / (vectors * groups_a_block), space_.rows), 1, 64);
+
+    cover(first, {vectors * lanes, round_up(groups, groups_a_block) * kSteps,
+                  round_up(space_.rows, rows), space_.batch});
+    first.split(i, thread, lane, lanes, kWhole).split(b, b, step, kSteps, kWhole);
+    first.split(b, across, thread_y, groups_a_block, kWhole).split(y, down, member, rows, kWhole);
+    first.reorder(lane, step, thread, thread_y, member, across, down).vectorize(lane).unroll(step);
+    first.gpu_threads(thread, thread_y, member).gpu_blocks(across, down, z);
+  }
+};
+
+// A thread works out the parameters of a few columns, and takes them down a few rows.
+class ColumnMapSchedule : public CudaSchedule {
+ public:
+  using CudaSchedule::CudaSchedule;
+
+  void apply(const Stages& stages) override {
+    constexpr int kSteps = 4;
+    constexpr int kTurns = 2;
+    Func first = stages.elements[0];
+    const int lanes = lanes_for(stages);
+    const Expr vectors = ceil_div(space_.width, lanes);
+    const Expr runs = clamp(kThreads / vectors, 1, ceil_div(space_.rows, kSteps * kTurns));
+
+    cover(first, {vectors * lanes, space_.blocks, round_up(space_.rows, runs * kSteps * kTurns),
+                  space_.batch});
+    first.split(i, thread, lane, lanes, kWhole).split(y, y, step, kSteps, kWhole);
+    first.split(y, y, turn, kTurns, kWhole).split(y, down, member, runs, kWhole);
+    first.reorder(lane, step, turn, thread, member, b, down).vectorize(lane).unroll(step);
+    first.gpu_threads(thread, member).gpu_blocks(b, down, z);
+    for (Func parameters : stages.parameters) parameters.compute_at(first, thread).unroll(i);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Schedule> map_schedule(const ScheduleRequest& request) {
+  return std::make_unique<MapSchedule>(request);
+}
+
+std::unique_ptr<Schedule> column_map_schedule(const ScheduleRequest& request) {
+  return std::make_unique<ColumnMapSchedule>(request);
+}
+
+}  // namespace hq::gen::cuda

@@ -1,0 +1,122 @@
+// What the schedules for CUDA share. Each is one launch over a grid of (blocks, rows, batch).
+//
+// A thread block is as large as its widest stage in each thread dimension, so all stages of a
+// kernel use the same dimensions in the same order.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "backend/ptx.h"
+#include "numerics/bits.h"
+#include "schedules/schedule.h"
+
+namespace hq::gen::cuda {
+
+using Halide::MemoryType;
+using Halide::RDom;
+using Halide::Var;
+
+constexpr auto kWhole = Halide::TailStrategy::RoundUp;
+constexpr int kThreads = 256;
+
+inline const Var lane("lane"), vector("vector"), step("step"), turn("turn"), thread("thread");
+inline const Var member("member"), across("across"), down("down"), thread_y("thread_y");
+
+// The maximum of f(0) to f(count - 1), written out.
+template <typename Term>
+Expr maximum_of(int count, Term term) {
+  Expr result = term(0);
+  for (int n = 1; n < count; n++) result = max(result, term(n));
+  return result;
+}
+
+// The largest magnitudes of bits(n, 0) and of bits(n, 1), which have 16 bits and share a word. They
+// are compared together, and come back as the halves of a word.
+template <typename Bits>
+Expr largest_of_pairs(int count, Bits bits) {
+  const auto word = [&](int n) {
+    return (Halide::cast<uint32_t>(bits(n, 0)) | Halide::cast<uint32_t>(bits(n, 1)) << 16) &
+           u32(0x7FFF7FFF);
+  };
+  Expr result = word(0);
+  for (int n = 1; n < count; n++) result = pair_maximum(result, word(n));
+  return result;
+}
+
+// The largest magnitude of bits(0) to bits(count - 1), which lie side by side.
+template <typename Bits>
+Expr largest_of_neighbours(int count, Bits bits) {
+  if (Expr(bits(0)).type().bits() != 16) {
+    return maximum_of(count, [&](int n) { return magnitude(bits(n)); });
+  }
+  const Expr halves =
+      largest_of_pairs(count / 2, [&](int n, int half) { return bits(2 * n + half); });
+  return max(Halide::cast<int16_t>(halves), Halide::cast<int16_t>(halves >> 16));
+}
+
+// A copy in registers, filled by vectors, for a stage that goes through it element by element.
+inline Func in_registers(const Func& source, const Func& user, const Var& level) {
+  Func copy("registers");
+  copy(i, b, y, z) = source(i, b, y, z);
+  copy.compute_at(user, level).store_in(MemoryType::Register);
+  copy.vectorize(i).unroll(y);
+  return copy;
+}
+
+class CudaSchedule : public Schedule {
+ public:
+  explicit CudaSchedule(const ScheduleRequest& request)
+      : space_(request.space), size_class_(request.size_class) {}
+
+ protected:
+  // Unaligned tensors are still mostly aligned to four elements.
+  int lanes_for(int widest) const { return size_class_.aligned ? widest : 4; }
+
+  // One word of the widest tensor.
+  int lanes_for(const Stages& stages) const {
+    int bytes = stages.elements[0].type().bytes();
+    for (const Halide::ImageParam& input : stages.streamed) {
+      bytes = std::max(bytes, input.type().bytes());
+    }
+    return lanes_for(16 / bytes);
+  }
+
+  // Puts all outputs in the first one's launch. Each has the loops (b, down, z) outermost.
+  Func launch(const std::vector<Func>& outputs) const {
+    for (Func output : outputs) {
+      output.gpu_blocks(b, down, z).never_partition_all();
+      if (!output.function().same_as(outputs[0].function())) output.compute_with(outputs[0], b);
+    }
+    for (Func func : shared_) func.compute_at(outputs[0], b).store_in(MemoryType::GPUShared);
+    return outputs[0];
+  }
+
+  // Halide puts these end to end, so each has to be a whole number of 16-byte words.
+  Func in_shared_memory(const Func& func, const Expr& width, const Expr& rows) {
+    return shared_.emplace_back(with_extents(func, width, 1, rows).align_storage(y, 8));
+  }
+
+  // Each part of a shared Func would otherwise read shared memory anew.
+  void compute_largest_once(size_t index, const Func& user, const Var& level) {
+    if (index < largest_.size()) largest_[index].compute_at(user, level);
+  }
+
+  Func by_rows(Func output, const Expr& width, const Expr& rows, const Expr& rows_a_block) const {
+    cover(output, {width, space_.blocks, ceil_div(space_.rows, rows_a_block) * rows, space_.batch});
+    return output.split(y, down, member, rows, kWhole).reorder(i, member, b, down);
+  }
+
+  Space space_;
+  SizeClass size_class_;
+  std::vector<Func> shared_;
+  std::vector<Func> largest_;  // In the order of the shared Funcs that use them.
+};
+
+std::unique_ptr<Schedule> map_schedule(const ScheduleRequest& request);
+std::unique_ptr<Schedule> column_map_schedule(const ScheduleRequest& request);
+std::unique_ptr<Schedule> row_schedule(const ScheduleRequest& request);
+std::unique_ptr<Schedule> tile_schedule(const ScheduleRequest& request);
+
+}  // namespace hq::gen::cuda

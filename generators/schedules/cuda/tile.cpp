@@ -1,0 +1,156 @@
+#include "schedules/cuda/schedule.h"
+
+namespace hq::gen::cuda {
+namespace {
+
+// The tile is read once, into shared memory, where each stage can take it in its own order. If rows
+// stand alone, it may have any number of them.
+class TileSchedule : public CudaSchedule {
+ public:
+  explicit TileSchedule(const ScheduleRequest& request)
+      : CudaSchedule(request),
+        is_square_(request.pattern == Pattern::kTile),
+        width_(size_class_.max_width) {}
+
+  Func stage(const Func& input) override {
+    constexpr int kTileBytes = 16384;
+    const int bytes = input.type().bytes();
+    word_lanes_ = 16 / bytes;
+    rows_ = is_square_ ? kTileSide : kTileBytes / (width_ * bytes);
+    threads_ = rows_ * width_ * bytes / 128;  // Eight words each.
+    Func tile("tile");
+    tile(i, b, y, z) = input(i, b, y, z);
+    // One word of padding puts neighbouring rows in different banks.
+    tile.bound_storage(i, width_ + word_lanes_);
+    along_rows(tile, y, lanes_for(word_lanes_));
+    return tile_ = in_shared_memory(tile, width_, rows_);
+  }
+
+  Func largest_magnitude(const Func& bits, Scope scope) override {
+    if (scope == Scope::kRow) return row_maximum(bits);
+    // A thread takes a word's columns over a run of rows.
+    const int runs = threads_ / (width_ / word_lanes_);
+    const int run_rows = rows_ / runs;
+    Func by_run("by_run");
+    const Func copy = in_registers(bits, by_run, thread);
+    if (scope == Scope::kTile) {
+      by_run(i, b, y, z) = largest_of_neighbours(run_rows * word_lanes_, [&](int n) {
+        return copy(i * word_lanes_ + n % word_lanes_, b, y * run_rows + n / word_lanes_, z);
+      });
+    } else if (bits.type().bits() == 16) {
+      const Expr halves = largest_of_pairs(run_rows, [&](int n, int half) {
+        return copy(i / 2 * 2 + half, b, y * run_rows + n, z);
+      });
+      by_run(i, b, y, z) = Halide::cast<int16_t>(halves >> Halide::cast<uint32_t>(i % 2 * 16));
+    } else {
+      by_run(i, b, y, z) =
+          maximum_of(run_rows, [&](int n) { return magnitude(copy(i, b, y * run_rows + n, z)); });
+    }
+    if (scope == Scope::kColumn) by_run.split(i, i, lane, word_lanes_, kWhole).vectorize(lane);
+    spread(in_shared_memory(by_run, scope == Scope::kColumn ? width_ : width_ / word_lanes_, runs));
+
+    Func columns("columns");
+    columns(i, b, y, z) = maximum_of(runs, [&](int n) { return by_run(i, b, y * runs + n, z); });
+    if (scope == Scope::kColumn) return largest_.emplace_back(columns);
+    spread(in_shared_memory(columns, width_ / word_lanes_, 1));
+    Func result("largest");
+    result(i, b, y, z) =
+        maximum_of(width_ / word_lanes_, [&](int n) { return columns(n, b, y, z); });
+    return largest_.emplace_back(result);
+  }
+
+  void apply(const Stages& stages) override {
+    std::vector<Func> outputs;
+    for (const Func& output : stages.elements) {
+      outputs.push_back(along_rows(by_rows(output, width_, rows_, rows_), member, lanes_for(8)));
+    }
+    for (const auto& [output, source] : stages.transposed) {
+      outputs.push_back(down_columns(by_rows(output, width_, rows_, rows_), source));
+    }
+    for (const Scoped& output : stages.statistics) {
+      const int width = output.scope == Scope::kColumn ? width_ : 1;
+      const int rows = output.scope == Scope::kRow ? rows_ : 1;
+      outputs.push_back(spread(by_rows(output.func, width, rows, rows_), member, width * rows));
+    }
+    for (size_t n = 0; n < stages.shared.size(); n++) {
+      const Scoped& shared = stages.shared[n];
+      const int rows = shared.scope == Scope::kRow ? rows_ : 1;
+      spread(in_shared_memory(shared.func, shared.scope == Scope::kColumn ? width_ : 1, rows), y,
+             rows);
+      compute_largest_once(n, shared.func, rows > threads_ ? step : thread);
+    }
+    launch(outputs);
+  }
+
+ private:
+  // One thread for each (i, row), in several steps if there are more of them than threads.
+  Func spread(Func func, const Var& row = y, int count = 1) const {
+    func.reorder(i, row, b).fuse(i, row, thread);
+    if (count > threads_) {
+      func.split(thread, step, thread, threads_, kWhole).reorder(step, thread).unroll(step);
+    }
+    return func.gpu_threads(thread);
+  }
+
+  Func along_rows(Func func, const Var& row, int lanes) const {
+    func.split(i, i, lane, lanes, kWhole)
+        .split(row, step, row, threads_ / (width_ / lanes), kWhole);
+    func.reorder(lane, step, i, row, b).vectorize(lane).unroll(step);
+    return spread(func, row);
+  }
+
+  Func down_columns(Func output, const Func& source) {
+    if (!size_class_.aligned) {
+      // Rows of the output start anywhere, so neighbouring threads write neighbouring bytes.
+      output.split(i, i, lane, word_lanes_, kWhole).split(member, step, member, 32, kWhole);
+      output.split(i, i, turn, width_ / word_lanes_ / (threads_ / 32), kWhole);
+      output.reorder(lane, step, turn, member, i).unroll(lane).unroll(step);
+      output.fuse(member, i, thread).gpu_threads(thread);
+      tile_.in(source).compute_at(output, step).vectorize(i);
+      return output;
+    }
+    // A thread turns 8 rows of one word. Four neighbours fill a 32-byte sector: more would collide
+    // in the banks of shared memory.
+    output.split(member, member, lane, 8, kWhole).split(member, member, vector, 4, kWhole);
+    output.split(i, i, step, word_lanes_, kWhole).reorder(lane, step, vector, i, member);
+    output.vectorize(lane)
+        .unroll(step)
+        .fuse(vector, i, i)
+        .fuse(i, member, thread)
+        .gpu_threads(thread);
+    tile_.in(source).compute_at(output, thread).vectorize(i).unroll(y);
+    return output;
+  }
+
+  // A thread takes a part of a row, or several short rows.
+  Func row_maximum(const Func& bits) {
+    const int parts = std::max(threads_ / rows_, 1);
+    const int part_width = width_ / parts;
+    Func by_part("by_part");
+    const Func copy = in_registers(bits, by_part, threads_ < rows_ ? step : thread);
+    by_part(i, b, y, z) =
+        largest_of_neighbours(part_width, [&](int n) { return copy(i * part_width + n, b, y, z); });
+    by_part.reorder(y, i, b).reorder_storage(y, i, b).fuse(y, i, thread);
+    if (threads_ < rows_)
+      by_part.split(thread, step, thread, threads_, kWhole).reorder(step, thread);
+    in_shared_memory(by_part, parts, rows_).gpu_threads(thread);
+    Func result("largest");
+    result(i, b, y, z) = maximum_of(parts, [&](int n) { return by_part(n, b, y, z); });
+    return largest_.emplace_back(result);
+  }
+
+  bool is_square_;
+  int width_;
+  int rows_ = 0;
+  int threads_ = 0;
+  int word_lanes_ = 0;
+  Func tile_;
+};
+
+}  // namespace
+
+std::unique_ptr<Schedule> tile_schedule(const ScheduleRequest& request) {
+  return std::make_unique<TileSchedule>(request);
+}
+
+}  // namespace hq::gen::cuda
