@@ -89,13 +89,17 @@ Expr packed_offset(Tensor&& tensor, int packed_dim) {
 
 template <typename Operator>
 class Kernel : public Halide::Generator<Operator> {
+  Kernel() = default;
+  friend Operator;
+
  protected:
   Codecs codecs() const {
     return Codecs({.f16 = on_cuda() || this->get_target().has_feature(Halide::Target::F16C),
                    .bf16 = on_cuda(),
                    .fp8 = sm >= 89,
                    .int8 = on_cuda(),
-                   .rounding = on_cuda() || this->get_target().has_feature(Halide::Target::SSE41)});
+                   .rounding = on_cuda() || this->get_target().has_feature(Halide::Target::SSE41),
+                   .clamping = on_cuda()});
   }
 
   bool division_is_slow() const { return on_cuda(); }

@@ -2,6 +2,7 @@
 // bits, so each vector access becomes words, and the arithmetic between them becomes scalar.
 #include <algorithm>
 #include <bit>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -115,8 +116,8 @@ class VectorLowering : public ir::IRMutator {
     if (!stmt.defined()) return stmt;
     const ir::ScopedValue<Loads> outer(loads_, {});
     Stmt result = mutate(stmt);
-    for (auto load = loads_.rbegin(); load != loads_.rend(); ++load) {
-      result = ir::LetStmt::make(load->first, load->second, result);
+    for (const auto& [name, load] : std::views::reverse(loads_)) {
+      result = ir::LetStmt::make(name, load, result);
     }
     return result;
   }
@@ -262,8 +263,8 @@ Stmt fold_tall_grid(const ir::For& batch) {
   const Expr layer = variable(batch.name) & ((1 << cast<uint32_t>(layer_bits)) - 1);
 
   Stmt body = rows->body;
-  for (auto let = lets.rbegin(); let != lets.rend(); ++let) {
-    body = ir::LetStmt::make(let->first, let->second, body);
+  for (const auto& [name, value] : std::views::reverse(lets)) {
+    body = ir::LetStmt::make(name, value, body);
   }
   body = ir::substitute({{rows->name, layer * layer_rows + variable(rows->name)},
                          {batch.name, variable(batch.name) >> cast<uint32_t>(layer_bits)}},

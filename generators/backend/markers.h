@@ -14,6 +14,7 @@ inline constexpr const char* kLoadIf = "hq_load_if";
 inline constexpr const char* kStoreIf = "hq_store_if";
 inline constexpr const char* kUniformSelect = "hq_uniform_select";
 inline constexpr const char* kQuotient = "hq_quotient";
+inline constexpr const char* kClamp = "hq_clamp";
 inline constexpr const char* kConvert = "hq_convert";
 
 inline Expr marker(Halide::Type type, const char* name, const std::vector<Expr>& args) {

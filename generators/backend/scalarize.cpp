@@ -49,6 +49,10 @@ class LaneOfNode : public ir::IRMutator {
     for (const Expr& arg : op->args) args.push_back(mutate(arg));
     if (op->is_intrinsic(ir::Call::strict_mul)) return unfused_product(args[0], args[1]);
     if (op->name == kQuotient) return quotient_from_reciprocal(args[0], args[1], args[2]);
+    if (op->name == kClamp) {
+      const Expr raised = marker(Halide::Float(32), "llvm.nvvm.fmax.nan.f", {args[0], args[1]});
+      return marker(Halide::Float(32), "llvm.nvvm.fmin.nan.f", {raised, args[2]});
+    }
     if (op->name == "sqrt_f32") return marker(Halide::Float(32), "llvm.nvvm.sqrt.rn.f", args);
     return ir::Call::make(op->type.element_of(), op->name, args, op->call_type);
   }

@@ -178,6 +178,12 @@ Expr Codecs::encode(DType dtype, const Expr& value, const Expr& value_is_nan) co
   throw std::logic_error("nothing is encoded as int32");
 }
 
+Expr Codecs::clamp(const Expr& value, const Expr& low, const Expr& high) const {
+  if (hardware_.clamping) return marker(value.type(), kClamp, {value, low, high});
+  const Expr raised = select(value < low, low, value);
+  return select(high < raised, high, raised);
+}
+
 Expr Codecs::round_to_integer(const Expr& value) const {
   if (hardware_.rounding) return round(value);
   // Halide's own goes through int32 here. Floats from 2^23 on are whole already.

@@ -1,4 +1,4 @@
-// Conversions between float32 and every other dtype.
+// Conversions between float32 and every other dtype, and the rounding that goes with them.
 #pragma once
 
 #include <Halide.h>
@@ -8,13 +8,14 @@
 
 namespace hq::gen {
 
-// The conversions that a target has as instructions. They give the same bytes as the software ones.
+// The operations that a target has as instructions. They give the same bytes as the software ones.
 struct Hardware {
   bool f16 = false;
   bool bf16 = false;
   bool fp8 = false;
   bool int8 = false;
   bool rounding = false;
+  bool clamping = false;  // A minimum and a maximum that keep NaN.
 };
 
 class Codecs {
@@ -36,6 +37,9 @@ class Codecs {
 
   // To the nearest integer, ties to even.
   Expr round_to_integer(const Expr& value) const;
+
+  // NaN stays NaN. A zero that meets a bound of zero may have either sign.
+  Expr clamp(const Expr& value, const Expr& low, const Expr& high) const;
 
  private:
   Expr decode_f16(const Expr& bits) const;

@@ -6,12 +6,6 @@
 namespace hq::gen {
 namespace {
 
-// NaN stays NaN.
-Expr clamp_number(const Expr& value, const Expr& low, const Expr& high) {
-  const Expr raised = select(value < low, low, value);
-  return select(high < raised, high, raised);
-}
-
 // What becomes of a weight.
 struct Level {
   Expr steps;      // The result, in units of the scale.
@@ -77,10 +71,10 @@ class Qat : public Kernel<Qat> {
   Level level_of(const Expr& ratio) const {
     if (!asymmetric) {
       const Expr rounded = codecs().round_to_integer(ratio);
-      const Expr steps = clamp_number(rounded, low, high);
+      const Expr steps = codecs().clamp(rounded, low, high);
       return {steps, steps == rounded, ratio};
     }
-    const Expr clipped = clamp_number(ratio, low, high);
+    const Expr clipped = codecs().clamp(ratio, low, high);
     const Expr unrounded = clipped * half_levels;
     return {codecs().round_to_integer(unrounded - 0.5F) + 0.5F, clipped == ratio, unrounded};
   }

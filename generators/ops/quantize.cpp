@@ -78,7 +78,7 @@ class Quantize : public Kernel<Quantize> {
   // The scaling of the block that holds column `i` of `row`, which is in `tile`.
   static Halide::Tuple at(const Scoped& scaling, const Expr& row, const Expr& tile) {
     const Expr column = scaling.scope == Scope::kColumn ? Expr(i) : Expr(0);
-    return Halide::Tuple(scaling.func(column, b, scaling.scope == Scope::kRow ? row : tile, z));
+    return {scaling.func(column, b, scaling.scope == Scope::kRow ? row : tile, z)};
   }
 
   Expr code(const Scoped& scaling) const {

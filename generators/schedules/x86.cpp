@@ -10,7 +10,6 @@ namespace {
 
 using Halide::MemoryType;
 using Halide::RDom;
-using Halide::RVar;
 using Halide::Var;
 
 constexpr auto kWhole = Halide::TailStrategy::RoundUp;
@@ -257,7 +256,7 @@ class TileSchedule : public X86Schedule {
   }
 
  private:
-  Func per_tile(Func func, const Expr& width, int rows) {
+  Func per_tile(const Func& func, const Expr& width, int rows) {
     return per_tile_.emplace_back(with_extents(func, width, 1, rows));
   }
 

@@ -61,6 +61,7 @@ class TileSchedule : public CudaSchedule {
 
   void apply(const Stages& stages) override {
     std::vector<Func> outputs;
+    outputs.reserve(stages.elements.size() + stages.transposed.size() + stages.statistics.size());
     for (const Func& output : stages.elements) {
       outputs.push_back(along_rows(by_rows(output, width_, rows_, rows_), member, lanes_for(8)));
     }

@@ -155,7 +155,8 @@ void run_quantization(const hq_context& context, const hq_tensor& x, const Quant
   const bool divides = job.rule == HQ_RULE_DIVIDE;
   const bool power_of_two = job.rule == HQ_RULE_POW2;
   const float amax_floor = std::abs(job.amax_floor);
-  const bool packed = (job.direct ? job.direct : job.transposed)->scales.dtype == HQ_INT32;
+  const bool packed = (job.direct && job.direct->scales.dtype == HQ_INT32) ||
+                      (job.transposed && job.transposed->scales.dtype == HQ_INT32);
   const bool transposed_only = !job.direct;
   launch(context, {family, x.dtype, job.format}, grid,
          {&divides, &power_of_two, &amax_floor, &job.scale_max, &packed, &transposed_only});
