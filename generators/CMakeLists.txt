@@ -20,7 +20,8 @@ add_library(halquant_generator_core OBJECT
   main.cpp
   numerics/codecs.cpp
   schedules/cuda/map.cpp
-  schedules/cuda/row.cpp
+  schedules/cuda/row_maximum.cpp
+  schedules/cuda/row_sum.cpp
   schedules/cuda/schedule.cpp
   schedules/cuda/tile.cpp
   schedules/x86.cpp)

@@ -155,13 +155,17 @@ class Kernel : public Halide::Generator<Operator> {
     return tensor;
   }
 
-  std::unique_ptr<Schedule> make_schedule(Pattern pattern, const Space& covered) const {
-    const ScheduleRequest request{pattern, covered, {max_width, aligned}, this->get_target()};
+  std::unique_ptr<Schedule> make_schedule(Pattern pattern, const Space& covered) {
+    knobs_ = std::make_shared<Knobs>(knobs);
+    const ScheduleRequest request{
+        pattern, covered, {max_width, aligned}, this->get_target(), storage_type(input).bytes(),
+        knobs_};
     return on_cuda() ? cuda_schedule(request) : x86_schedule(request);
   }
 
   void finish(Schedule& schedule, const Stages& stages) {
     schedule.apply(stages);
+    knobs_->refuse_unused();
     const Expr quads_are_aligned = aligned ? Expr() : Expr(alignment >= 4);
     this->get_pipeline().add_custom_lowering_pass(
         new Pass([=, cuda = on_cuda(), cpu = this->get_target(),
@@ -176,6 +180,7 @@ class Kernel : public Halide::Generator<Operator> {
   Halide::GeneratorParam<int> sm{"sm", 0};  // The CUDA compute capability, times ten.
   Halide::GeneratorParam<int> max_width{"max_width", 0};
   Halide::GeneratorParam<bool> aligned{"aligned", false};
+  Halide::GeneratorParam<std::string> knobs{"knobs", ""};
 
   Input<int> width{"width"};
   Input<int> batch{"batch"};
@@ -196,6 +201,8 @@ class Kernel : public Halide::Generator<Operator> {
   };
 
   bool on_cuda() const { return this->get_target().has_feature(Halide::Target::CUDA); }
+
+  std::shared_ptr<Knobs> knobs_;
 };
 
 }  // namespace hq::gen

@@ -11,8 +11,9 @@ namespace hq::gen {
 Halide::Expr quotient_from_reciprocal(const Halide::Expr& dividend, const Halide::Expr& divisor,
                                       const Halide::Expr& reciprocal);
 
-// For any numbers.
+// Lowers checked_quotient().
 std::vector<Halide::Expr> divide_all(const std::vector<Halide::Expr>& dividends,
-                                     const Halide::Expr& divisor);
+                                     const Halide::Expr& divisor, const Halide::Expr& reciprocal,
+                                     bool tiny_ones_matter);
 
 }  // namespace hq::gen

@@ -76,7 +76,15 @@ class StoreIsolator : public ir::IRMutator {
   }
 
   ir::Stmt visit(const ir::Store* store) override {
-    return branch(*store, expanded(store->index), expanded(store->value));
+    const Expr value = expanded(store->value);
+    const ir::Call* also = as_marker(value, kAlsoStore);
+    if (also == nullptr) return branch(*store, expanded(store->index), value);
+    const auto* element = also->args[3].as<ir::Load>();
+    if (element == nullptr) refuse("also_store_if() needs an element of an input", value);
+    const ir::Stmt by_product =
+        ir::Store::make(element->name, store_if(also->args[1], also->args[2]), element->index,
+                        element->param, element->predicate, element->alignment);
+    return ir::Block::make(branch(*store, expanded(store->index), also->args[0]), by_product);
   }
 
   Expr visit(const ir::Variable* variable) override {

@@ -12,8 +12,10 @@ using Halide::Expr;
 
 inline constexpr const char* kLoadIf = "hq_load_if";
 inline constexpr const char* kStoreIf = "hq_store_if";
+inline constexpr const char* kAlsoStore = "hq_also_store";
 inline constexpr const char* kUniformSelect = "hq_uniform_select";
 inline constexpr const char* kQuotient = "hq_quotient";
+inline constexpr const char* kCheckedQuotient = "hq_checked_quotient";
 inline constexpr const char* kClamp = "hq_clamp";
 inline constexpr const char* kConvert = "hq_convert";
 
@@ -50,6 +52,14 @@ inline Expr store_if_at(const Expr& inside, const Expr& offset, const Expr& valu
   return marker(value.type(), kStoreIf, {inside, value, offset});
 }
 
+// `value`, and wherever that is stored, `by_product` is then written to `element` of an input
+// buffer. Halide computes one output at a time, so the terms of a sum could not otherwise share
+// their work with a large output. isolate_stores() turns this into a store_if().
+inline Expr also_store_if(const Expr& value, const Expr& inside, const Expr& by_product,
+                          const Expr& element) {
+  return marker(value.type(), kAlsoStore, {value, inside, by_product, element});
+}
+
 // A select on a kernel argument that computes only the chosen side.
 inline Expr uniform_select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
   if (Halide::Internal::is_const(condition)) {
@@ -61,6 +71,14 @@ inline Expr uniform_select(const Expr& condition, const Expr& if_true, const Exp
 // dividend / divisor on a GPU, from reciprocal = 1 / divisor. division.cpp says when it is exact.
 inline Expr corrected_quotient(const Expr& dividend, const Expr& divisor, const Expr& reciprocal) {
   return marker(dividend.type(), kQuotient, {dividend, divisor, reciprocal});
+}
+
+// The same for any dividend: a vector that it would get wrong is divided anew. So is every vector
+// if `reciprocal` is NaN.
+inline Expr checked_quotient(const Expr& dividend, const Expr& divisor, const Expr& reciprocal,
+                             bool tiny_ones_matter) {
+  return marker(dividend.type(), kCheckedQuotient,
+                {dividend, divisor, reciprocal, tiny_ones_matter ? 1 : 0});
 }
 
 // Conversion instructions of NVIDIA GPUs that Halide cannot name.

@@ -72,10 +72,13 @@ Scalarizer::Lanes Scalarizer::compute(const Expr& expr) {
   if (Lanes loaded = load_lanes_(expr); !loaded.empty()) return loaded;
   if (const auto* shuffle = expr.as<ir::Shuffle>()) return shuffled(*shuffle);
   if (const ir::Call* call = as_marker(expr, kConvert)) return converted(*call);
-  if (const auto* division = ir::Call::as_intrinsic(expr, {ir::Call::strict_div})) {
-    if (const auto* divisor = division->args[1].as<ir::Broadcast>()) {
-      return divide_all(lanes(division->args[0]), lanes(divisor->value)[0]);
+  if (const ir::Call* call = as_marker(expr, kCheckedQuotient)) {
+    const std::vector<Expr>& args = call->args;
+    if (args[0].type().is_vector() && args[1].as<ir::Broadcast>() == nullptr) {
+      refuse("the lanes of a vector must share their divisor", expr);
     }
+    return divide_all(lanes(args[0]), lanes(args[1])[0], lanes(args[2])[0],
+                      ir::is_const_one(args[3]));
   }
   Lanes result(expr.type().lanes());
   for (int lane = 0; lane < expr.type().lanes(); lane++) {

@@ -1,6 +1,7 @@
 // Fake quantization with a learned scale, and perhaps a learned offset, for each block; and its
 // gradients, by the straight-through estimator.
 #include "kernel.h"
+#include "numerics/divisor.h"
 #include "numerics/sum.h"
 
 namespace hq::gen {
@@ -26,13 +27,15 @@ class Qat : public Kernel<Qat> {
   AnyTensor scale{"scale"};
   AnyTensor offset{"offset"};
   InputTensor weight{"weight", kDims};
-  OutputTensor result{"result", kDims};  // y or dw
 
   void configure() {
     weight.set_type(storage_type(input));
-    result.set_type(storage_type(input));
-    if (!direction.is_backward()) return;
+    if (!direction.is_backward()) {
+      y_ = add_output_tensor("result", storage_type(input));
+      return;
+    }
     g_ = add_input_tensor("g", storage_type(input));
+    dw_ = add_input_tensor("dw", storage_type(input));  // Written by also_store_if().
     dscale_ = add_output_tensor("dscale", Halide::UInt(32));
     if (asymmetric) doffset_ = add_output_tensor("doffset", Halide::UInt(32));
   }
@@ -40,14 +43,22 @@ class Qat : public Kernel<Qat> {
   void generate() {
     const Expr given = number(scale, or_f32(input), block_exists());
     const Expr live = given > eps;
-    Func parameters("parameters");
-    parameters(i, b, y, z) = {
-        select(live, given, eps), select(live, 1, 0),
+    const Expr step = select(live, given, eps);
+    const Expr span = asymmetric ? step * half_levels : step;
+    std::vector<Expr> parts{
+        step, span,
         asymmetric ? plain_nan(number(offset, or_f32(input), block_exists())) : Expr(0.F)};
+    if (division_is_slow()) parts.push_back(Divisor::reciprocal_of(span));
+    Func parameters("parameters");
+    parameters(i, b, y, z) = Halide::Tuple(parts);
+
     const Halide::Tuple block(parameters(0, b, y, z));
+    const Divisor divisor(block[kSpan], division_is_slow() ? block[kReciprocal] : Expr());
     const Expr w = codecs().decode(input, padded(weight)(i, b, y, z));
+    // Rounding hides the last places of a tiny ratio from the result, but not from its gradient.
     const Expr ratio =
-        asymmetric ? (w - block[kOffset]) / (block[kStep] * half_levels) : w / block[kStep];
+        divisor.divide(asymmetric ? w - block[kOffset] : w,
+                       direction.is_backward() ? TinyQuotients::kExact : TinyQuotients::kSignOnly);
 
     Stages stages;
     stages.streamed = {weight};
@@ -55,18 +66,18 @@ class Qat : public Kernel<Qat> {
     const auto schedule =
         make_schedule(direction.is_backward() ? Pattern::kRowSum : Pattern::kMap, space());
     if (direction.is_backward()) {
-      define_gradients(*schedule, ratio, block[kLive] != 0, stages);
+      define_gradients(*schedule, ratio, live, stages);
     } else {
       const Expr steps = level_of(ratio).steps;
       const Expr restored =
           asymmetric ? steps * block[kStep] + block[kOffset] : (steps + 0.F) * block[kStep];
-      stages.elements = {define_elements(result, codecs().encode_result(input, restored))};
+      stages.elements = {define_elements(*y_, codecs().encode_result(input, restored))};
     }
     finish(*schedule, stages);
   }
 
  private:
-  enum Part { kStep, kLive, kOffset };
+  enum Part { kStep, kSpan, kOffset, kReciprocal };
 
   Level level_of(const Expr& ratio) const {
     if (!asymmetric) {
@@ -80,18 +91,21 @@ class Qat : public Kernel<Qat> {
   }
 
   void define_gradients(Schedule& schedule, const Expr& ratio, const Expr& live, Stages& stages) {
-    const Expr g_bits = padded(*g_)(i, b, y, z);
-    const Expr dw = select(level_of(ratio).inside, g_bits, Halide::cast(g_bits.type(), 0));
-    stages.streamed.push_back(*g_);
-    stages.elements = {define_elements(result, dw)};
-
-    // Both sums use it.
     Func ratios("ratios");
     ratios(i, b, y, z) = ratio;
     const Level level = level_of(ratios(i, b, y, z));
+    const Expr g_bits = padded(*g_)(i, b, y, z);
     const Expr g = codecs().decode(input, g_bits);
     std::vector<Expr> parts{g * (level.steps - select(level.inside, level.unrounded, 0.F))};
     if (asymmetric) parts.push_back(select(level.inside, 0.F, g));
+
+    // It comes last, because it may be written over g.
+    set_layout(*dw_, kDenseColumns);
+    const Expr dw = select(level.inside, g_bits, Halide::cast(g_bits.type(), 0));
+    parts.back() = also_store_if(parts.back(), inside(), dw, (*dw_)(i, b, y, z));
+    stages.streamed.push_back(*g_);
+    stages.by_products = {*dw_};
+
     Func terms("terms");
     terms(i, b, y, z) = Halide::Tuple(parts);
     const std::vector<Expr> sums = parts_at(schedule.sum(terms, {ratios}), 0);
@@ -110,7 +124,9 @@ class Qat : public Kernel<Qat> {
     stages.statistics.push_back({Scope::kRow, tensor});
   }
 
+  OutputTensor* y_ = nullptr;
   InputTensor* g_ = nullptr;
+  InputTensor* dw_ = nullptr;
   OutputTensor* dscale_ = nullptr;
   OutputTensor* doffset_ = nullptr;
 };

@@ -1,5 +1,6 @@
 // RMSNorm over each row, then a static scale and offset, then the codes.
 #include "kernel.h"
+#include "numerics/divisor.h"
 
 namespace hq::gen {
 namespace {
@@ -7,7 +8,7 @@ namespace {
 class RmsNormQuant : public Kernel<RmsNormQuant> {
  public:
   Input<float> epsilon{"epsilon"};
-  Input<bool> has_beta{"has_beta"};  // If not, `beta` is any readable vector.
+  Input<bool> has_beta{"has_beta"};
   InputTensor x{"x", kDims};
   AnyTensor gamma{"gamma"};
   AnyTensor beta{"beta"};
@@ -29,13 +30,12 @@ class RmsNormQuant : public Kernel<RmsNormQuant> {
     Func rstd("rstd");
     rstd(i, b, y, z) = 1.F / sqrt(mean + epsilon);
 
-    Func quantizer("quantizer");
-    quantizer(i, b, y, z) = {
-        number(scale, {DType::kF32, DType::kF16, DType::kBf16}, block_exists()),
-        number(offset, {DType::kInt8, DType::kF32, DType::kF16, DType::kBf16}, block_exists())};
-
-    const Expr normed = (value * rstd(0, b, y, z)) * per_column(gamma) + per_column(beta, has_beta);
-    const Expr scaled = normed / quantizer(0, b, y, z)[0] + quantizer(0, b, y, z)[1];
+    const Func quantizer = read_quantizer();
+    const Halide::Tuple parts(quantizer(0, b, y, z));
+    const Divisor divisor(parts[kScale], division_is_slow() ? parts[kReciprocal] : Expr());
+    const Expr weighted = (value * rstd(0, b, y, z)) * per_column(gamma);
+    const Expr normed = uniform_select(has_beta, weighted + per_column(beta), weighted);
+    const Expr scaled = divisor.divide(normed, TinyQuotients::kSignOnly) + parts[kOffset];
     Stages stages;
     stages.streamed = {x};
     stages.shared = {{Scope::kRow, rstd}};
@@ -45,14 +45,26 @@ class RmsNormQuant : public Kernel<RmsNormQuant> {
   }
 
  private:
-  // Unless `wanted` it is -0, which added to a number changes nothing, not even the sign of a zero.
-  Expr per_column(AnyTensor& tensor, const Expr& wanted = Halide::Internal::const_true()) const {
+  enum Part { kScale, kOffset, kReciprocal };
+
+  Func read_quantizer() {
+    const Expr step = number(scale, {DType::kF32, DType::kF16, DType::kBf16}, block_exists());
+    const Expr shift =
+        number(offset, {DType::kInt8, DType::kF32, DType::kF16, DType::kBf16}, block_exists());
+    std::vector<Expr> parts{step, shift};
+    // A tiny quotient is too small for a code, and vanishes in any offset but one nearly as small.
+    const Expr hides_tiny = shift == 0.F || abs(shift) >= kTinyQuotient * 0x1p26F;
+    if (division_is_slow()) parts.push_back(Divisor::reciprocal_of(step, hides_tiny));
+    Func quantizer("quantizer");
+    quantizer(i, b, y, z) = Halide::Tuple(parts);
+    return quantizer;
+  }
+
+  Expr per_column(AnyTensor& tensor) const {
     set_layout(tensor.bits, kDenseColumns);
     const auto as = [&](DType dtype) {
-      const Halide::Type type = storage_type(dtype);
-      const Expr minus_zero = Halide::Internal::make_const(type, 1U << (type.bits() - 1));
-      const Expr bits = load_if(inside(), tensor.bits(i, 0, 0, 0), type);
-      return codecs().decode(dtype, select(wanted, bits, minus_zero));
+      return codecs().decode(dtype,
+                             load_if(inside(), tensor.bits(i, 0, 0, 0), storage_type(dtype)));
     };
     if (input == DType::kF32) return as(input);
     return uniform_select(tensor.is(DType::kF32), as(DType::kF32), as(input));

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "backend/backends.h"
+#include "schedules/knobs.h"
 
 namespace hq::gen {
 
@@ -50,10 +51,11 @@ struct Transposed {
 };
 
 struct Stages {
-  std::vector<Halide::ImageParam> streamed;  // The large inputs.
-  std::vector<Func> parameters;              // Read from small tensors, an element at a time.
-  std::vector<Scoped> shared;                // Computed once, and used by many elements.
-  std::vector<Func> elements;                // Outputs laid out as the input is.
+  std::vector<Halide::ImageParam> streamed;     // The large inputs.
+  std::vector<Halide::ImageParam> by_products;  // Large outputs that the terms of a sum write.
+  std::vector<Func> parameters;                 // Read from small tensors, an element at a time.
+  std::vector<Scoped> shared;                   // Computed once, and used by many elements.
+  std::vector<Func> elements;                   // Outputs laid out as the input is.
   std::vector<Transposed> transposed;
   std::vector<Scoped> statistics;  // Small outputs, with any strides.
 };
@@ -86,7 +88,8 @@ class Schedule {
   }
 
   // The sum over a block of each part of `terms`, in the order of numerics/sum.h. The terms are
-  // zero outside the block, and use `per_vector`.
+  // zero outside the block, and use `per_vector`. They may have by-products, so each is computed
+  // once, in a dense vector.
   virtual Func sum(const Func& /*terms*/, const std::vector<Func>& /*per_vector*/) {
     throw std::logic_error("this access pattern has no sum");
   }
@@ -102,13 +105,14 @@ struct ScheduleRequest {
   Space space;
   SizeClass size_class;
   Halide::Target target;
+  int input_bytes;  // Of an element of the large inputs.
+  std::shared_ptr<Knobs> knobs;
 };
 
 std::unique_ptr<Schedule> x86_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> cuda_schedule(const ScheduleRequest& request);
 
-// ---- For the schedules
-// ---------------------------------------------------------------------------
+// The rest is for the schedules.
 
 inline Expr ceil_div(const Expr& value, const Expr& divisor) {
   return (value + divisor - 1) / divisor;

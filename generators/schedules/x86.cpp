@@ -169,7 +169,7 @@ class RowSchedule : public X86Schedule {
     levels[0].split(i, vector, lane, lanes_, kWhole).vectorize(lane);
     if (run > lanes_) levels[0].unroll(vector);
     for (Func func : per_vector) func.compute_at(terms, vector).vectorize(i);
-    if (!per_vector.empty()) slow_stage_ = per_vector[0].name();
+    if (!per_vector.empty()) first_step_ = per_vector[0].name();
     return statistics_.emplace_back(total);
   }
 
@@ -181,10 +181,15 @@ class RowSchedule : public X86Schedule {
       first.vectorize(lane).never_partition(group_size_ > 1 ? member : vector);
       if (max_width_ > lanes_) first.unroll(vector);
       prefetch_inputs(stages, max(space_.width * group_size_, kStreamAhead));
-      // If the terms of a sum take as long as the elements, they fetch their share: the first
-      // input.
-      if (!slow_stage_.empty()) prefetches_[0].stage = slow_stage_;
       prefetch_output(first, kStreamAhead);
+    }
+    for (const Halide::ImageParam& output : stages.by_products) {
+      // One pass over the block does everything. Its first step reads the first input.
+      for (const Halide::ImageParam& input : stages.streamed) {
+        prefetches_.push_back(
+            {prefetches_.empty() ? first_step_ : output.name(), input.name(), kStreamAhead});
+      }
+      prefetches_.push_back({output.name(), output.name(), kStreamAhead});
     }
     for (Scoped output : stages.statistics) {
       cover(output.func, {1, space_.blocks, space_.rows, space_.batch});
@@ -204,7 +209,7 @@ class RowSchedule : public X86Schedule {
   }
 
  private:
-  std::string slow_stage_;
+  std::string first_step_;
   int max_width_;
   int group_size_;
   std::vector<Func> statistics_;

@@ -3,27 +3,32 @@
 namespace hq::gen::cuda {
 namespace {
 
-// A thread takes one vector from each of several neighbouring blocks. The shape of the thread block
-// follows that of the tensor, so that few threads are idle.
+// A thread takes four vectors, from one block if that is wide enough: they then share its
+// parameters. The shape of the thread block follows that of the tensor, so that few threads are
+// idle.
 class MapSchedule : public CudaSchedule {
  public:
   using CudaSchedule::CudaSchedule;
 
   void apply(const Stages& stages) override {
-    constexpr int kSteps = 4;
+    const int steps = knob("steps", size_class_.max_width > 0 ? 2 : 4);
+    const int turns = std::max(knob("vectors", 4) / steps, 1);
     Func first = stages.elements[0];
     const int lanes = lanes_for(stages);
-    const Expr vectors = ceil_div(space_.width, lanes);
-    const Expr groups = ceil_div(space_.blocks, kSteps);
-    const Expr groups_a_block = ceil_div(groups, ceil_div(groups, max(kThreads / vectors, 1)));
-    const Expr rows = clamp(min(kThreads / (vectors * groups_a_block), space_.rows), 1, 64);
+    const Expr threads = ceil_div(space_.width, lanes * steps);
+    const Expr groups = ceil_div(space_.blocks, turns);
+    const Expr groups_a_block = ceil_div(groups, ceil_div(groups, max(kThreads / threads, 1)));
+    const Expr rows = clamp(min(kThreads / (threads * groups_a_block), space_.rows), 1, 64);
 
-    cover(first, {vectors * lanes, round_up(groups, groups_a_block) * kSteps,
+    cover(first, {threads * lanes * steps, round_up(groups, groups_a_block) * turns,
                   round_up(space_.rows, rows), space_.batch});
-    first.split(i, thread, lane, lanes, kWhole).split(b, b, step, kSteps, kWhole);
+    first.split(i, i, lane, lanes, kWhole).split(i, step, thread, threads, kWhole);
+    first.split(step, vector, step, steps, kWhole).split(b, b, turn, turns, kWhole);
     first.split(b, across, thread_y, groups_a_block, kWhole).split(y, down, member, rows, kWhole);
-    first.reorder(lane, step, thread, thread_y, member, across, down).vectorize(lane).unroll(step);
+    first.reorder(lane, step, turn, vector, thread, thread_y, member, across, down);
+    first.vectorize(lane).unroll(step).unroll(turn);
     first.gpu_threads(thread, thread_y, member).gpu_blocks(across, down, z);
+    for (Func parameters : stages.parameters) parameters.compute_at(first, turn);
   }
 };
 

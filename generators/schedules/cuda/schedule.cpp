@@ -12,9 +12,9 @@ std::unique_ptr<Schedule> cuda_schedule(const ScheduleRequest& request) {
       // A tile of short rows gives each thread enough elements to pay for its addresses and
       // barriers.
       return request.size_class.max_width > 0 ? cuda::tile_schedule(request)
-                                              : cuda::row_schedule(request);
+                                              : cuda::row_maximum_schedule(request);
     case Pattern::kRowSum:
-      return cuda::row_schedule(request);
+      return cuda::row_sum_schedule(request);
     case Pattern::kTile:
       return cuda::tile_schedule(request);
   }

@@ -68,19 +68,20 @@ inline Func in_registers(const Func& source, const Func& user, const Var& level)
 class CudaSchedule : public Schedule {
  public:
   explicit CudaSchedule(const ScheduleRequest& request)
-      : space_(request.space), size_class_(request.size_class) {}
+      : space_(request.space),
+        size_class_(request.size_class),
+        input_bytes_(request.input_bytes),
+        knobs_(request.knobs) {}
 
  protected:
+  int knob(const std::string& name, int by_default) const { return knobs_->get(name, by_default); }
+
   // Unaligned tensors are still mostly aligned to four elements.
   int lanes_for(int widest) const { return size_class_.aligned ? widest : 4; }
 
   // One word of the widest tensor.
   int lanes_for(const Stages& stages) const {
-    int bytes = stages.elements[0].type().bytes();
-    for (const Halide::ImageParam& input : stages.streamed) {
-      bytes = std::max(bytes, input.type().bytes());
-    }
-    return lanes_for(16 / bytes);
+    return lanes_for(16 / std::max(stages.elements[0].type().bytes(), input_bytes_));
   }
 
   // Puts all outputs in the first one's launch. Each has the loops (b, down, z) outermost.
@@ -110,13 +111,16 @@ class CudaSchedule : public Schedule {
 
   Space space_;
   SizeClass size_class_;
+  int input_bytes_;
+  std::shared_ptr<Knobs> knobs_;
   std::vector<Func> shared_;
   std::vector<Func> largest_;  // In the order of the shared Funcs that use them.
 };
 
 std::unique_ptr<Schedule> map_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> column_map_schedule(const ScheduleRequest& request);
-std::unique_ptr<Schedule> row_schedule(const ScheduleRequest& request);
+std::unique_ptr<Schedule> row_maximum_schedule(const ScheduleRequest& request);
+std::unique_ptr<Schedule> row_sum_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> tile_schedule(const ScheduleRequest& request);
 
 }  // namespace hq::gen::cuda

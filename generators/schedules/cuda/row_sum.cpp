@@ -1,0 +1,126 @@
+#include "numerics/sum.h"
+#include "schedules/cuda/schedule.h"
+
+namespace hq::gen::cuda {
+namespace {
+
+// The threads of a row take it vector by vector in turn, and put the total of each vector in shared
+// memory. The rest of the tree is an eighth of the work, and is left to few threads. Elements that
+// depend on the sum find their inputs in the cache.
+class RowSumSchedule : public CudaSchedule {
+ public:
+  explicit RowSumSchedule(const ScheduleRequest& request)
+      : CudaSchedule(request),
+        is_short_(size_class_.max_width > 0),
+        lanes_(lanes_for(16 / input_bytes_)) {}
+
+  Func sum(const Func& terms, const std::vector<Func>& per_vector) override {
+    // Terms that take several steps to work out need the registers.
+    shape_threads(knob("steps", per_vector.empty() ? 8 : 4));
+    by_vector_(i, b, y, z) = sum_of_neighbours(terms, lanes_);
+    with_extents(by_vector_, threads_ * steps_, 1, rows_).split(i, step, i, threads_, kWhole);
+    if (!is_short_) by_vector_.split(step, turn, step, steps_, kWhole).reorder(step, turn, i);
+    spread(by_vector_.reorder(step, i).unroll(step));
+    Func(terms).compute_at(by_vector_, step).store_in(MemoryType::Register).vectorize(i);
+    for (Func func : per_vector) func.compute_at(by_vector_, step).vectorize(i);
+    return is_short_ ? short_total() : long_total();
+  }
+
+  void apply(const Stages& stages) override {
+    std::vector<Func> outputs;
+    for (const Func& func : stages.elements) {
+      // The inputs come from the cache, so one vector at a time will do, and saves registers.
+      Func output =
+          by_rows(func, is_short_ ? Expr(size_class_.max_width) : space_.width, rows_, rows_);
+      output.split(i, i, lane, lanes_for(knob("lanes", 8)), kWhole)
+          .split(i, step, i, threads_, kWhole);
+      outputs.push_back(spread(output.reorder(lane, step, i).vectorize(lane), member));
+    }
+    for (Func parameters : stages.parameters) {
+      parameters.compute_at(outputs.empty() ? by_vector_ : outputs[0], thread);
+    }
+    for (const Scoped& output : stages.statistics) {
+      outputs.push_back(by_row(by_rows(output.func, 1, rows_, rows_), member));
+    }
+    for (const Scoped& shared : stages.shared) by_row(in_shared_memory(shared.func, 1, rows_));
+    launch(outputs);
+  }
+
+ private:
+  // Each step of the running total goes through shared memory, so it takes several runs.
+  static constexpr int kRunsAStep = 8;
+
+  void shape_threads(int steps) {
+    if (is_short_) {
+      // Two threads fill a 32-byte sector.
+      const int vectors = size_class_.max_width / lanes_;
+      steps_ = std::min(steps, vectors / 2);
+      threads_ = vectors / steps_;
+      rows_ = knob("threads", kThreads) / (vectors / steps_);
+      return;
+    }
+    steps_ = steps;
+    const int multiple = kRunsAStep * kRunLength / (steps * lanes_);
+    threads_ = clamp(round_up(ceil_div(space_.width, steps * lanes_), multiple), multiple,
+                     knob("row_threads", 512));
+    rows_ = max(knob("threads", kThreads) / threads_, 1);
+  }
+
+  // Compensation changes nothing for two runs.
+  Func short_total() {
+    const int vectors = size_class_.max_width / lanes_;
+    // One word of padding puts neighbouring rows in different banks.
+    in_shared_memory(by_vector_, vectors, rows_).bound_storage(i, vectors + 4);
+    Func by_run("by_run");
+    by_run(i, b, y, z) = sum_of_neighbours(by_vector_, vectors);
+    Func total("total");
+    total(i, b, y, z) = total_of_one(by_run);
+    return total;
+  }
+
+  Func long_total() {
+    const Expr turn_width = threads_ * steps_ * lanes_;
+    Func by_run("by_run");
+    by_run(i, b, y, z) =
+        sum_of_neighbours(in_registers(by_vector_, by_run, thread), kRunLength / lanes_);
+    spread(with_extents(by_run, turn_width / kRunLength, 1, rows_));
+
+    const RDom runs(0, turn_width / kRunLength / kRunsAStep, 0, ceil_div(space_.width, turn_width));
+    Func running = running_total(by_run, runs, kRunsAStep);
+    by_row(in_shared_memory(running, 1, rows_));
+    running.update().reorder(runs.x, y, i, runs.y, b).gpu_threads(y, i).never_partition_all();
+    for (Func func : {by_vector_, by_run}) {
+      func.compute_at(running, runs.y).store_in(MemoryType::GPUShared).align_storage(y, 4);
+    }
+    Func total("total");
+    total(i, b, y, z) = finished_total(running, by_run.outputs());
+    return total;
+  }
+
+  // One thread for each (i, row). A flat index is cheap to take apart only if the sizes are
+  // constants.
+  Func spread(Func func, const Var& row = y) const {
+    if (is_short_) return func.reorder(i, row, b).fuse(i, row, thread).gpu_threads(thread);
+    return func.reorder(i, row, b).rename(i, thread).gpu_threads(thread, row);
+  }
+
+  // One thread for each row, and all of them in as few warps as can be.
+  Func by_row(Func func, const Var& row = y) const {
+    return is_short_ ? spread(func, row) : func.reorder(row, i, b).gpu_threads(row, i);
+  }
+
+  bool is_short_;
+  int lanes_;
+  int steps_ = 0;  // Vectors that a thread takes in one turn.
+  Expr threads_;
+  Expr rows_;
+  Func by_vector_{"by_vector"};
+};
+
+}  // namespace
+
+std::unique_ptr<Schedule> row_sum_schedule(const ScheduleRequest& request) {
+  return std::make_unique<RowSumSchedule>(request);
+}
+
+}  // namespace hq::gen::cuda
