@@ -110,7 +110,9 @@ class Qat : public Kernel<Qat> {
     terms(i, b, y, z) = Halide::Tuple(parts);
     const std::vector<Expr> sums = parts_at(schedule.sum(terms, {ratios}), 0);
 
-    define_sum(*dscale_, dscale_is_f32, select(live, sums[0], 0.F), stages);
+    // Behind a select, Halide would skip the sum of a dead scale, and dw with it.
+    const Expr dscale = from_bits(to_bits(sums[0]) & select(live, u32(~0U), u32(0)));
+    define_sum(*dscale_, dscale_is_f32, dscale, stages);
     if (asymmetric) define_sum(*doffset_, offset.is(DType::kF32), sums[1], stages);
   }
 
