@@ -94,12 +94,18 @@ class Kernel : public Halide::Generator<Operator> {
 
  protected:
   Codecs codecs() const {
-    return Codecs({.f16 = on_cuda() || this->get_target().has_feature(Halide::Target::F16C),
-                   .bf16 = on_cuda(),
-                   .fp8 = sm >= 89,
-                   .int8 = on_cuda(),
-                   .rounding = on_cuda() || this->get_target().has_feature(Halide::Target::SSE41),
-                   .clamping = on_cuda()});
+    const Halide::Target cpu = this->get_target();
+    if (on_cuda()) {
+      return Codecs({.f16 = true,
+                     .bf16 = true,
+                     .fp8 = sm >= 89,
+                     .hif8 = true,
+                     .int8 = true,
+                     .rounding = true,
+                     .clamping = true});
+    }
+    return Codecs({.f16 = cpu.features_any_of({Halide::Target::F16C, Halide::Target::ARMFp16}),
+                   .rounding = on_arm() || cpu.has_feature(Halide::Target::SSE41)});
   }
 
   bool division_is_slow() const { return on_cuda(); }
@@ -136,17 +142,16 @@ class Kernel : public Halide::Generator<Operator> {
   // none.
   Expr number(AnyTensor& tensor, const std::vector<DType>& dtypes, const Expr& exists,
               const Expr& offset = {}) const {
-    set_layout(tensor.bits, kAnyStrides);
-    Expr result;
-    for (const DType dtype : dtypes) {
-      const Expr wanted = exists && tensor.is(dtype);
-      const Halide::Type type = storage_type(dtype);
-      const Expr bits = offset.defined() ? load_if_at(wanted, offset, tensor.bits(0, 0, 0, 0), type)
-                                         : load_if(wanted, tensor.bits(0, b, y, z), type);
-      const Expr value = codecs().decode(dtype, bits);
-      result = result.defined() ? select(tensor.is(dtype), value, result) : value;
-    }
-    return result;
+    return decode_any(tensor, dtypes, [&](const Expr& wanted, Halide::Type type) {
+      return offset.defined() ? load_if_at(exists && wanted, offset, tensor.bits(0, 0, 0, 0), type)
+                              : load_if(exists && wanted, tensor.bits(0, b, y, z), type);
+    });
+  }
+
+  Expr only_number(AnyTensor& tensor, const std::vector<DType>& dtypes) const {
+    return decode_any(tensor, dtypes, [&](const Expr& wanted, Halide::Type type) {
+      return load_if(wanted, tensor.bits(0, 0, 0, 0), type);
+    });
   }
 
   Func define_elements(OutputTensor& tensor, const Expr& value) const {
@@ -160,18 +165,20 @@ class Kernel : public Halide::Generator<Operator> {
     const ScheduleRequest request{
         pattern, covered, {max_width, aligned}, this->get_target(), storage_type(input).bytes(),
         knobs_};
-    return on_cuda() ? cuda_schedule(request) : x86_schedule(request);
+    if (on_cuda()) return cuda_schedule(request);
+    return on_arm() ? arm_schedule(request) : x86_schedule(request);
   }
 
   void finish(Schedule& schedule, const Stages& stages) {
     schedule.apply(stages);
-    knobs_->refuse_unused();
     const Expr quads_are_aligned = aligned ? Expr() : Expr(alignment >= 4);
     this->get_pipeline().add_custom_lowering_pass(
-        new Pass([=, cuda = on_cuda(), cpu = this->get_target(),
-                  ahead = schedule.prefetches()](const Halide::Internal::Stmt& stmt) {
-          return cuda ? lower_for_cuda(stmt, quads_are_aligned) : lower_for_cpu(stmt, cpu, ahead);
+        new Pass([=, cuda = on_cuda(), cpu = this->get_target(), ahead = schedule.prefetches(),
+                  registers = schedule.registers()](const Halide::Internal::Stmt& stmt) {
+          return cuda ? lower_for_cuda(stmt, quads_are_aligned, registers)
+                      : lower_for_cpu(stmt, cpu, ahead);
         }));
+    knobs_->refuse_unused();
   }
 
  public:
@@ -200,6 +207,18 @@ class Kernel : public Halide::Generator<Operator> {
     std::function<Stmt(const Stmt&)> lower_;
   };
 
+  template <typename Load>
+  Expr decode_any(AnyTensor& tensor, const std::vector<DType>& dtypes, const Load& load) const {
+    set_layout(tensor.bits, kAnyStrides);
+    Expr result;
+    for (const DType dtype : dtypes) {
+      const Expr value = codecs().decode(dtype, load(tensor.is(dtype), storage_type(dtype)));
+      result = result.defined() ? select(tensor.is(dtype), value, result) : value;
+    }
+    return result;
+  }
+
+  bool on_arm() const { return this->get_target().arch == Halide::Target::ARM; }
   bool on_cuda() const { return this->get_target().has_feature(Halide::Target::CUDA); }
 
   std::shared_ptr<Knobs> knobs_;

@@ -2,13 +2,19 @@
 # the table that the runtime chooses from.
 
 # Of the targets that a device can run, the runtime takes the last.
-halquant_target(x86_64 SCHEDULE x86 HALIDE x86-64-linux)
-halquant_target(avx2 SCHEDULE x86 HALIDE x86-64-linux-sse41-avx-f16c-fma-avx2)
-halquant_target(avx512 SCHEDULE x86 HALIDE x86-64-linux-sse41-avx-f16c-fma-avx2-avx512-avx512_skylake)
-halquant_target(cuda_sm80 SCHEDULE cuda HALIDE x86-64-linux-cuda-cuda_capability_80 SM 80)
-# Only the FP8 conversions are new, so the other kernels are shared.
-halquant_target(cuda_sm89 SCHEDULE cuda HALIDE x86-64-linux-cuda-cuda_capability_86 SM 89
-                EXTENDS cuda_sm80 FOR e4m3 e5m2)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  halquant_target(neon SCHEDULE cpu HALIDE arm-64-linux)
+  halquant_target(neon_fp16 SCHEDULE cpu HALIDE arm-64-linux-arm_fp16 EXTENDS neon FOR f16)
+else()
+  halquant_target(x86_64 SCHEDULE cpu HALIDE x86-64-linux)
+  halquant_target(avx2 SCHEDULE cpu HALIDE x86-64-linux-sse41-avx-f16c-fma-avx2)
+  halquant_target(avx512 SCHEDULE cpu
+                  HALIDE x86-64-linux-sse41-avx-f16c-fma-avx2-avx512-avx512_skylake)
+  halquant_target(cuda_sm80 SCHEDULE cuda HALIDE x86-64-linux-cuda-cuda_capability_80 SM 80)
+  # Only the FP8 conversions are new, so the other kernels are shared.
+  halquant_target(cuda_sm89 SCHEDULE cuda HALIDE x86-64-linux-cuda-cuda_capability_86 SM 89
+                  EXTENDS cuda_sm80 FOR e4m3 e5m2)
+endif()
 
 set(floats f32 f16 bf16)
 set(formats e4m3 e5m2 hif8 int8)
@@ -18,60 +24,60 @@ set(block_formats e4m3 e5m2)
 # is the widest block that it takes, or `any`. CUDA classes need 16-byte alignment, unless they end
 # in `_unaligned`. The runtime takes the first class that fits.
 halquant_family(encode OPERATOR encode INPUTS ${floats} OUTPUTS ${formats}
-                x86 any
+                cpu any
                 cuda any any_unaligned)
 halquant_family(dequantize OPERATOR dequantize INPUTS ${formats} OUTPUTS ${floats}
-                x86 32 any
-                cuda any any_unaligned)
+                cpu 32 any
+                cuda 64 any any_unaligned)
 halquant_family(quantize_rows OPERATOR quantize INPUTS ${floats} OUTPUTS ${formats}
-                x86 32 64 128 any
+                cpu 32 64 128 any
                 cuda 32 64 128 any 128_unaligned any_unaligned)
 halquant_family(quantize_tiles OPERATOR quantize INPUTS ${floats} OUTPUTS ${block_formats}
                 PARAMETERS tiles=true
-                x86 32 64 128
+                cpu 32 64 128
                 cuda 32 64 128 128_unaligned)
 halquant_family(quantize_rows_and_transpose OPERATOR quantize
                 INPUTS ${floats} OUTPUTS ${block_formats}
                 PARAMETERS transposed=true
-                x86 32 64 128
+                cpu 32 64 128
                 cuda 32 64 128 128_unaligned)
 halquant_family(quantize_tiles_and_transpose OPERATOR quantize
                 INPUTS ${floats} OUTPUTS ${block_formats}
                 PARAMETERS tiles=true transposed=true
-                x86 128
+                cpu 128
                 cuda 128 128_unaligned)
 
 halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${floats} OUTPUTS ${formats}
-                x86 128 any
+                cpu 128 any
                 cuda 128 any any_unaligned)
 
 # Without OUTPUTS, a kernel's output has the dtype of its input.
 foreach(direction IN ITEMS forward backward)
   halquant_family(affine_${direction} OPERATOR affine INPUTS ${floats}
                   PARAMETERS direction=${direction}
-                  x86 any
+                  cpu any
                   cuda any any_unaligned)
   halquant_family(affine_columns_${direction} OPERATOR affine INPUTS ${floats}
                   PARAMETERS direction=${direction} per_column=true
-                  x86 any
+                  cpu any
                   cuda any any_unaligned)
 endforeach()
 
 halquant_family(qat_symmetric_forward OPERATOR qat INPUTS ${floats}
-                x86 any
+                cpu any
                 cuda any any_unaligned)
 halquant_family(qat_asymmetric_forward OPERATOR qat INPUTS ${floats}
                 PARAMETERS asymmetric=true
-                x86 32 any
-                cuda any any_unaligned)
+                cpu 32 any
+                cuda 64 any any_unaligned)
 halquant_family(qat_symmetric_backward OPERATOR qat INPUTS ${floats}
                 PARAMETERS direction=backward
-                x86 128 any
+                cpu 128 any
                 cuda 128 any any_unaligned)
 halquant_family(qat_asymmetric_backward OPERATOR qat INPUTS ${floats}
                 PARAMETERS direction=backward asymmetric=true
-                x86 32 64 128 any
+                cpu 32 64 128 any
                 cuda 32 64 128 256 any any_unaligned)
 halquant_family(total OPERATOR total INPUTS f32 OUTPUTS ${floats}
-                x86 any
+                cpu any
                 cuda any_unaligned)

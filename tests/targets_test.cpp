@@ -79,7 +79,7 @@ TEST(Targets, TheVariableLeavesTheOtherKindOfDeviceAlone) {
 TEST(Targets, TheDefaultIsTheBestThatCanRun) {
   if (std::getenv("HALQUANT_TARGET") != nullptr) GTEST_SKIP() << "HALQUANT_TARGET is set";
   std::string best;
-  for (const char* target : {"x86_64", "avx2", "avx512"}) {
+  for (const char* target : {"x86_64", "avx2", "avx512", "neon", "neon_fp16"}) {
     if (can_run(halquant::kCpu, target)) best = target;
   }
   EXPECT_EQ(halquant::Context().chosen_target(), best);

@@ -84,22 +84,31 @@ TEST_P(Callers, MayCallAtTheSameTime) {
   }
 }
 
+// Each unusual mode: subnormals flushed, then the three other roundings.
 #if defined(__x86_64__)
-
-constexpr unsigned kFlushSubnormals = 0x8040;  // MXCSR's FTZ and DAZ
-constexpr unsigned kStatusFlags = 0x3F;
+constexpr unsigned kModes[] = {_MM_MASK_MASK | 0x8040, _MM_MASK_MASK | _MM_ROUND_UP,
+                               _MM_MASK_MASK | _MM_ROUND_DOWN,
+                               _MM_MASK_MASK | _MM_ROUND_TOWARD_ZERO};
+unsigned current_mode() { return _mm_getcsr() & ~_MM_EXCEPT_MASK; }
+void set_mode(unsigned mode) { _mm_setcsr(mode); }
+#else
+// The first also asks for default NaNs and the alternative half precision.
+constexpr unsigned kModes[] = {7 << 24, 1 << 22, 2 << 22, 3 << 22};
+unsigned current_mode() { return __builtin_aarch64_get_fpcr(); }
+void set_mode(unsigned mode) { __builtin_aarch64_set_fpcr(mode); }
+#endif
 
 // The mode holds for the call alone: the reference needs the default one.
 Case in_mode(Case test_case, unsigned mode) {
-  test_case.label += " under MXCSR " + std::to_string(mode);
+  test_case.label += " in floating-point mode " + std::to_string(mode);
   test_case.call = [call = test_case.call, mode](const hq_context* context,
                                                  const Tensors& tensors) {
-    const unsigned usual = _mm_getcsr();
-    _mm_setcsr(mode);
+    const unsigned usual = current_mode();
+    set_mode(mode);
     const hq_status status = call(context, tensors);
-    const unsigned left_behind = _mm_getcsr();
-    _mm_setcsr(usual);
-    EXPECT_EQ(left_behind & ~kStatusFlags, mode) << "the caller's mode must be restored";
+    const unsigned left_behind = current_mode();
+    set_mode(usual);
+    EXPECT_EQ(left_behind, mode) << "the caller's mode must be restored";
     return status;
   };
   return test_case;
@@ -122,13 +131,10 @@ std::vector<Case> cases_with_subnormals(const Shape& shape) {
 }
 
 TEST_P(Callers, FloatingPointModeChangesNothing) {
-  constexpr unsigned kMasked = _MM_MASK_MASK;
-  const unsigned modes[] = {kMasked | kFlushSubnormals, kMasked | _MM_ROUND_UP,
-                            kMasked | _MM_ROUND_DOWN, kMasked | _MM_ROUND_TOWARD_ZERO};
   // The large shape comes first, so that threads which the library starts inherit the mode.
   for (const Shape& shape : {kLarge, {67, 131}}) {
     for (const Case& test_case : cases_with_subnormals(shape)) {
-      for (const unsigned mode : modes) check_once({in_mode(test_case, mode)});
+      for (const unsigned mode : kModes) check_once({in_mode(test_case, mode)});
     }
   }
 }
@@ -137,15 +143,13 @@ TEST_P(Threads, TheExecutorsFloatingPointModeChangesNothing) {
   context.threads = 2;
   context.executor = [](void*, int32_t, void (*work)(void*), void* argument) {
     const std::jthread worker([&] {
-      constexpr unsigned kMode = _MM_MASK_MASK | kFlushSubnormals | _MM_ROUND_UP;
-      _mm_setcsr(kMode);
+      constexpr unsigned kMode = kModes[0] | kModes[1];
+      set_mode(kMode);
       work(argument);
-      EXPECT_EQ(_mm_getcsr() & ~kStatusFlags, kMode) << "the worker's mode must be restored";
+      EXPECT_EQ(current_mode(), kMode) << "the worker's mode must be restored";
     });
   };
   for (const Case& test_case : cases_with_subnormals(kLarge)) check(test_case);
 }
-
-#endif
 
 }  // namespace

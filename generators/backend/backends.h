@@ -9,7 +9,7 @@
 namespace hq::gen {
 
 // While each vector of `stage` is stored, `buffer` is fetched `distance` elements ahead of where
-// that store reads or writes it.
+// that store reads or writes it. A distance of 0 fetches nothing.
 struct Prefetch {
   std::string stage;
   std::string buffer;
@@ -23,8 +23,8 @@ Halide::Internal::Stmt lower_for_cpu(const Halide::Internal::Stmt& stmt,
 Halide::Internal::Stmt add_prefetches(const Halide::Internal::Stmt& stmt,
                                       const std::vector<Prefetch>& prefetches);
 
-// The same narrow vector, computed with cheaper changes of width.
-Halide::Expr in_lane_pairs(const Halide::Expr& value, bool shuffles_are_cheap);
+// Gives the vectors that are stored cheaper changes of width.
+Halide::Internal::Stmt in_lane_pairs(const Halide::Internal::Stmt& stmt, bool shuffles_are_cheap);
 
 Halide::Internal::Stmt tune_for_x86(const Halide::Internal::Stmt& stmt,
                                     const Halide::Target& target);
@@ -32,7 +32,7 @@ Halide::Internal::Stmt tune_for_x86(const Halide::Internal::Stmt& stmt,
 // With an undefined `vectors_are_aligned` every vector is aligned to its size, and lies wholly
 // inside or outside its tensor. Otherwise the kernel tests that condition and the edges as it runs.
 Halide::Internal::Stmt lower_for_cuda(const Halide::Internal::Stmt& stmt,
-                                      const Halide::Expr& vectors_are_aligned);
+                                      const Halide::Expr& vectors_are_aligned, int registers);
 
 // Gives each straight run of a kernel's code a version without masks, for the threads that need
 // none.

@@ -224,7 +224,8 @@ class MaskLowering : public ir::IRMutator {
 Stmt lower_for_cpu(const Stmt& stmt, const Halide::Target& target,
                    const std::vector<Prefetch>& prefetches) {
   Stmt result = add_prefetches(isolate_stores(stmt), prefetches);
-  result = tune_for_x86(MaskLowering(target).mutate(result), target);
+  result = MaskLowering(target).mutate(result);
+  if (target.arch == Halide::Target::X86) result = tune_for_x86(result, target);
   return ir::common_subexpression_elimination(ir::hoist_loop_invariant_if_statements(result));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <ranges>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -19,6 +20,26 @@ using Halide::cast;
 using Halide::Type;
 using ir::Stmt;
 using Lanes = Scalarizer::Lanes;
+
+// An index as a variable part and a constant. A thread's unrolled accesses then share one address.
+std::pair<Expr, int64_t> split_off_constant(const Expr& index) {
+  if (const auto* widened = index.as<ir::Cast>();
+      widened && widened->value.type() == Halide::Int(32)) {
+    const auto [rest, constant] = split_off_constant(widened->value);
+    return {cast(index.type(), rest), constant};
+  }
+  if (const auto* sum = index.as<ir::Add>()) {
+    const auto [left, left_constant] = split_off_constant(sum->a);
+    if (const auto constant = ir::as_const_int(sum->b)) return {left, left_constant + *constant};
+    const auto [right, right_constant] = split_off_constant(sum->b);
+    return {left + right, left_constant + right_constant};
+  }
+  if (const auto* product = index.as<ir::Mul>(); product && ir::as_const_int(product->b)) {
+    const auto [rest, constant] = split_off_constant(product->a);
+    return {rest * product->b, constant * ir::as_const_int(product->b).value_or(0)};
+  }
+  return {index, 0};
+}
 
 // How a dense vector divides into accesses of 32, 64 or 128 bits.
 class Words {
@@ -84,7 +105,10 @@ class Words {
   int shift(int lane) const { return lane % per_quarter() * element_.bits(); }
 
   Expr index(const Expr& base, int word) const {
-    const Expr whole = ir::simplify(base / lanes_) + word;
+    auto [rest, constant] = split_off_constant(ir::simplify(base));
+    if (constant % lanes_ != 0) std::tie(rest, constant) = std::pair(base, 0);
+    const Expr whole =
+        ir::simplify(rest / lanes_) + ir::make_const(base.type(), constant / lanes_ + word);
     return type().is_scalar() ? whole : ir::Ramp::make(whole * 4, ir::make_one(whole.type()), 4);
   }
 
@@ -99,7 +123,9 @@ Expr load_element(const ir::Load& like, Type type, const Expr& index) {
 }
 
 Stmt store_element(const ir::Store& like, const Expr& index, const Expr& value) {
-  return ir::Store::make(like.name, value, index, like.param, ir::const_true(), {});
+  const auto [rest, constant] = split_off_constant(index);
+  return ir::Store::make(like.name, value, rest + ir::make_const(index.type(), constant),
+                         like.param, ir::const_true(), {});
 }
 
 class VectorLowering : public ir::IRMutator {
@@ -115,11 +141,19 @@ class VectorLowering : public ir::IRMutator {
   Stmt with_loads_first(const Stmt& stmt) {
     if (!stmt.defined()) return stmt;
     const ir::ScopedValue<Loads> outer(loads_, {});
+    const ir::ScopedValue<Expr> outer_mask(tested_mask_, mask_of_lone_store(stmt));
     Stmt result = mutate(stmt);
     for (const auto& [name, load] : std::views::reverse(loads_)) {
       result = ir::LetStmt::make(name, load, result);
     }
-    return result;
+    return tested_mask_.defined() ? ir::IfThenElse::make(tested_mask_, result) : result;
+  }
+
+  // One test around it will do for the loads that have the same mask.
+  Expr mask_of_lone_store(const Stmt& stmt) const {
+    const auto* store = stmt.as<ir::Store>();
+    const auto masked = store != nullptr && aligned_ ? as_masked_store(*store) : std::nullopt;
+    return masked ? lane_of(masked->inside, 0) : Expr();
   }
 
   Expr issue(const Expr& load) {
@@ -208,7 +242,9 @@ class VectorLowering : public ir::IRMutator {
   Lanes input_lanes(const MaskedLoad& masked) {
     const Type type = masked.type;
     const auto issue_if = [&](int lane, const Expr& load) {
-      return issue(either(lane_of(masked.inside, lane), load, ir::make_zero(load.type())));
+      const Expr mask = lane_of(masked.inside, lane);
+      if (tested_mask_.defined() && ir::graph_equal(mask, tested_mask_)) return issue(load);
+      return issue(either(mask, load, ir::make_zero(load.type())));
     };
     Lanes result;
     if (goes_by_words(masked.inside, type)) {
@@ -239,6 +275,7 @@ class VectorLowering : public ir::IRMutator {
 
   bool aligned_;
   Loads loads_;
+  Expr tested_mask_;
   std::set<std::string> shared_;
 };
 
@@ -299,8 +336,10 @@ class KernelLowering : public ir::IRMutator {
 
 }  // namespace
 
-Stmt lower_for_cuda(const Stmt& stmt, const Expr& vectors_are_aligned) {
-  return KernelLowering(vectors_are_aligned).mutate(stmt);
+Stmt lower_for_cuda(const Stmt& stmt, const Expr& vectors_are_aligned, int registers) {
+  const Expr limit = ir::Call::make(Halide::Int(32), kRegisterLimit, {registers}, ir::Call::Extern);
+  return ir::Block::make(ir::Evaluate::make(limit),
+                         KernelLowering(vectors_are_aligned).mutate(stmt));
 }
 
 }  // namespace hq::gen

@@ -10,9 +10,17 @@ namespace hq::gen {
 namespace {
 
 class RuntimeCalls : public ir::IRMutator {
+ public:
+  int registers = 0;
+
+ private:
   using IRMutator::visit;
 
   Expr visit(const ir::Call* call) override {
+    if (call->name == kRegisterLimit) {
+      registers = static_cast<int>(ir::as_const_int(call->args[0]).value_or(0));
+      return 0;
+    }
     // The tensors are on the device already, and loaded kernels stay loaded.
     if (call->name == "halide_copy_to_device" || call->name == ir::Call::buffer_set_device_dirty ||
         call->is_intrinsic(ir::Call::register_destructor)) {
@@ -32,12 +40,11 @@ class RuntimeCalls : public ir::IRMutator {
 }  // namespace
 
 std::string finish_cuda_module(Halide::Module& module, int sm) {
-  for (ir::LoweredFunc& function : module.functions()) {
-    function.body = RuntimeCalls().mutate(function.body);
-  }
+  RuntimeCalls calls;
+  for (ir::LoweredFunc& function : module.functions()) function.body = calls.mutate(function.body);
   for (Halide::Buffer<> buffer : module.buffers()) {
     if (buffer.name().find("gpu_source_kernels") == std::string::npos) continue;
-    std::string ptx = finish_ptx(static_cast<const char*>(buffer.data()), sm);
+    std::string ptx = finish_ptx(static_cast<const char*>(buffer.data()), sm, calls.registers);
     Halide::Runtime::Buffer<uint8_t> text(static_cast<int>(ptx.size()) + 1);
     std::copy_n(ptx.c_str(), ptx.size() + 1, text.data());
     *buffer.get() = std::move(text);

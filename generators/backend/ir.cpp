@@ -49,17 +49,6 @@ Expr assuming(const Expr& condition, bool holds, const Expr& value) {
   });
 }
 
-// Masked, or lifted out of its mask because several masks share it.
-bool has_input_load(const Expr& value) {
-  bool found = false;
-  replace(value, [&](const Expr& part) {
-    const auto* load = part.as<ir::Load>();
-    found = found || (load != nullptr && load->param.defined());
-    return Expr();
-  });
-  return found;
-}
-
 // Halide binds a value by a let only while nothing changes what it loads, so it may be inlined.
 class StoreIsolator : public ir::IRMutator {
   using IRMutator::visit;
@@ -85,6 +74,13 @@ class StoreIsolator : public ir::IRMutator {
         ir::Store::make(element->name, store_if(also->args[1], also->args[2]), element->index,
                         element->param, element->predicate, element->alignment);
     return ir::Block::make(branch(*store, expanded(store->index), also->args[0]), by_product);
+  }
+
+  ir::Stmt visit(const ir::IfThenElse* test) override {
+    if (has_input_load(expanded(test->condition))) {
+      refuse("a stage is skipped by a value of an input", test->condition);
+    }
+    return IRMutator::visit(test);
   }
 
   Expr visit(const ir::Variable* variable) override {
@@ -146,6 +142,16 @@ Expr lane_of(const Expr& vector, int lane) {
 
 Expr replace(const Expr& expr, const std::function<Expr(const Expr&)>& replacement) {
   return Replacer(replacement).mutate(expr);
+}
+
+bool has_input_load(const Expr& value) {
+  bool found = false;
+  replace(value, [&](const Expr& part) {
+    const auto* load = part.as<ir::Load>();
+    found = found || (load != nullptr && load->param.defined());
+    return Expr();
+  });
+  return found;
 }
 
 ir::Stmt isolate_stores(const ir::Stmt& stmt) { return StoreIsolator().mutate(stmt); }

@@ -46,6 +46,9 @@ Expr lane_of(const Expr& vector, int lane);
 // only once.
 Expr replace(const Expr& expr, const std::function<Expr(const Expr&)>& replacement);
 
+// Masked, or lifted out of its mask because several masks share it.
+bool has_input_load(const Expr& value);
+
 // Makes each store stand alone, for the back ends to rewrite: no vector is bound by a let, each
 // uniform_select() has become a branch around its store, and each also_store_if() a store of its
 // own.

@@ -3,6 +3,8 @@
 // shifts and masks, and nothing has to cross a register.
 #include <array>
 #include <map>
+#include <set>
+#include <string>
 
 #include "backend/backends.h"
 #include "backend/ir.h"
@@ -24,6 +26,8 @@ bool is_wide_test(const Expr& expr) {
 
 class Pairing {
  public:
+  explicit Pairing(const std::set<std::string>& interleaved) : interleaved_(interleaved) {}
+
   Expr narrow(const Expr& expr) {
     return replace(expr, [this](const Expr& part) -> Expr {
       if (part.as<ir::Load>() != nullptr || part.type().is_scalar() || is_wide(part)) return part;
@@ -46,6 +50,13 @@ class Pairing {
           (cast(words, half(conversion->value, 1)) << 16);
       return cast(part.type(), reinterpret(Halide::UInt(16, part.type().lanes()), joined));
     });
+  }
+
+  // The even or the odd lanes of a wide vector.
+  Expr half(const Expr& expr, int parity) {
+    auto& known = halves_[parity];
+    if (const auto found = known.find(expr); found != known.end()) return found->second;
+    return known.emplace(expr, compute_half(expr, parity)).first->second;
   }
 
   // Whether some wide vector had to be taken apart by a shuffle.
@@ -84,12 +95,6 @@ class Pairing {
     int parity_;
   };
 
-  Expr half(const Expr& expr, int parity) {
-    auto& known = halves_[parity];
-    if (const auto found = known.find(expr); found != known.end()) return found->second;
-    return known.emplace(expr, compute_half(expr, parity)).first->second;
-  }
-
   Expr compute_half(const Expr& expr, int parity) {
     const int lanes = expr.type().lanes();
     if (const auto* widening = ir::Call::as_intrinsic(expr, {ir::Call::widening_shift_left})) {
@@ -109,10 +114,12 @@ class Pairing {
         expr.as<ir::Ramp>() != nullptr || expr.as<ir::Variable>() != nullptr ||
         (from.bits() < 32 && !from.is_bool() && expr.as<ir::Broadcast>() == nullptr);
     if (!is_opaque) return HalfOfNode(*this, parity).rebuild(expr);
-    shuffles_ = true;
+    const auto* load = expr.as<ir::Load>();
+    shuffles_ = shuffles_ || load == nullptr || !interleaved_.contains(load->name);
     return ir::Shuffle::make_slice(expr, parity, 2, lanes / 2);
   }
 
+  const std::set<std::string>& interleaved_;  // Buffers that were stored from their halves.
   std::array<std::map<Expr, Expr, Halide::ExprCompare>, 2> halves_;
   bool shuffles_ = false;
   bool widens_ = false;
@@ -136,15 +143,48 @@ Expr narrowed_by_shuffles(const Expr& expr) {
   });
 }
 
+class StorePairing : public ir::IRMutator {
+ public:
+  explicit StorePairing(bool shuffles_are_cheap) : shuffles_are_cheap_(shuffles_are_cheap) {}
+
+ private:
+  using IRMutator::visit;
+
+  ir::Stmt visit(const ir::Store* store) override {
+    if (store->value.type().is_scalar()) return store;
+    const Expr value = is_wide(store->value) ? wide(*store) : narrow(store->value);
+    return ir::Store::make(store->name, value, store->index, store->param, store->predicate,
+                           store->alignment);
+  }
+
+  Expr narrow(const Expr& value) const {
+    if (value.type().bits() > 16) return value;
+    Pairing pairing(interleaved_);
+    Expr paired = pairing.narrow(value);
+    if (!pairing.shuffles()) return paired;
+    if (!shuffles_are_cheap_) return value;
+    return pairing.widens() ? paired : narrowed_by_shuffles(value);
+  }
+
+  // The terms of a sum stay in registers, and its next step takes their even and odd lanes. LLVM
+  // cancels that against the interleaving here.
+  Expr wide(const ir::Store& store) {
+    if (store.param.defined() || !has_input_load(store.value)) return store.value;
+    Pairing pairing(interleaved_);
+    const std::vector<Expr> halves{pairing.half(store.value, 0), pairing.half(store.value, 1)};
+    if (pairing.shuffles()) return store.value;
+    interleaved_.insert(store.name);
+    return ir::Shuffle::make_interleave(halves);
+  }
+
+  bool shuffles_are_cheap_;
+  std::set<std::string> interleaved_;
+};
+
 }  // namespace
 
-Expr in_lane_pairs(const Expr& value, bool shuffles_are_cheap) {
-  if (value.type().is_scalar() || value.type().bits() > 16) return value;
-  Pairing pairing;
-  Expr paired = pairing.narrow(value);
-  if (!pairing.shuffles()) return paired;
-  if (!shuffles_are_cheap) return value;
-  return pairing.widens() ? paired : narrowed_by_shuffles(value);
+ir::Stmt in_lane_pairs(const ir::Stmt& stmt, bool shuffles_are_cheap) {
+  return StorePairing(shuffles_are_cheap).mutate(stmt);
 }
 
 }  // namespace hq::gen

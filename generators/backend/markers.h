@@ -18,6 +18,7 @@ inline constexpr const char* kQuotient = "hq_quotient";
 inline constexpr const char* kCheckedQuotient = "hq_checked_quotient";
 inline constexpr const char* kClamp = "hq_clamp";
 inline constexpr const char* kConvert = "hq_convert";
+inline constexpr const char* kRegisterLimit = "hq_register_limit";
 
 inline Expr marker(Halide::Type type, const char* name, const std::vector<Expr>& args) {
   return Halide::Internal::Call::make(type, name, args, Halide::Internal::Call::PureExtern);
@@ -81,8 +82,16 @@ inline Expr checked_quotient(const Expr& dividend, const Expr& divisor, const Ex
                 {dividend, divisor, reciprocal, tiny_ones_matter ? 1 : 0});
 }
 
-// Conversion instructions of NVIDIA GPUs that Halide cannot name.
-enum class Conversion { kF32ToE4m3, kF32ToE5m2, kF32ToInt8, kF32ToBf16, kE4m3ToF16 };
+// Conversions on NVIDIA GPUs that Halide cannot name. Those to a byte come first.
+enum class Conversion {
+  kF32ToE4m3,
+  kF32ToE5m2,
+  kF32ToInt8,
+  kF32ToHif8,
+  kF32ToBf16,
+  kE4m3ToF16,
+  kHif8ToBf16
+};
 
 inline Expr convert(Conversion conversion, const Expr& operand) {
   const bool to_byte = conversion < Conversion::kF32ToBf16;

@@ -54,7 +54,9 @@ class Prefetching : public ir::IRMutator {
 
 ir::Stmt add_prefetches(const ir::Stmt& stmt, const std::vector<Prefetch>& prefetches) {
   ir::Stmt result = stmt;
-  for (const Prefetch& prefetch : prefetches) result = Prefetching(prefetch).mutate(result);
+  for (const Prefetch& prefetch : prefetches) {
+    if (!ir::is_const_zero(prefetch.distance)) result = Prefetching(prefetch).mutate(result);
+  }
   return result;
 }
 

@@ -3,43 +3,62 @@
 #include <array>
 #include <regex>
 
+#include "backend/tables.h"
 #include "numerics/bits.h"
 
 namespace hq::gen {
 namespace {
 
 struct Instruction {
-  const char* stand_in;  // Its name in LLVM and in PTX.
-  const char* ptx;       // $1 is the result, and the operands follow.
+  const char* stand_in;      // Its name in LLVM and in PTX.
+  const char* ptx;           // $1 is the result, and the operands follow.
+  size_t operand_count = 2;  // Of the stand-in.
 
-  Expr operator()(const std::vector<Expr>& operands) const {
+  Expr operator()(std::vector<Expr> operands) const {
+    operands.resize(operand_count, operands[0]);
     const std::string name = std::string("llvm.nvvm.") + stand_in + ".f";
     return marker(Halide::Float(32), name.c_str(), operands);
   }
 };
 
 // The conversions come first, in their order.
-constexpr std::array<Instruction, 8> kInstructions{{
+constexpr std::array<Instruction, 10> kInstructions{{
     {"div.rz", "{ .reg .b16 p; cvt.rn.satfinite.e4m3x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"},
     {"div.rm", "{ .reg .b16 p; cvt.rn.satfinite.e5m2x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"},
     {"div.rp.ftz",
      "{ .reg .s32 p, q; cvt.rni.s32.f32 p, $2; cvt.rni.s32.f32 q, $3; "
      "cvt.pack.sat.s8.s32.b32 $1, q, p, 0; }"},
+    // The maximum gives every NaN a top that tells it from an infinity.
+    {"fma.rp",
+     "{ .reg .b32 p, q; .reg .b64 t, a, b; mov.u64 t, hif8_codes; "
+     "max.NaN.f32 p, $2, 0fFF800000; shr.u32 p, p, 19; mad.wide.u32 a, p, 1, t; "
+     "max.NaN.f32 q, $3, 0fFF800000; shr.u32 q, q, 19; mad.wide.u32 b, q, 1, t; "
+     "ld.global.nc.u8 p, [a]; ld.global.nc.u8 q, [b]; mad.lo.u32 $1, q, 256, p; }",
+     3},
     {"div.rp", "cvt.rn.bf16x2.f32 $1, $3, $2;"},
     {"div.rz.ftz", "{ .reg .b16 p; cvt.u16.u32 p, $2; cvt.rn.f16x2.e4m3x2 $1, p; }"},
-    {"fma.rz", "{ .reg .f32 division; neg.f32 division, $4; fma.rn.f32 $1, $2, $3, division; }"},
-    {"fma.rm", "{ .reg .f32 division; neg.f32 division, $2; fma.rn.f32 $1, division, $3, $4; }"},
+    {"fma.rp.ftz",
+     "{ .reg .b32 p, q; .reg .b64 t, a, b; mov.u64 t, hif8_values; "
+     "mov.b32 p, $2; mad.wide.u32 a, p, 2, t; mov.b32 q, $3; mad.wide.u32 b, q, 2, t; "
+     "ld.global.nc.u16 p, [a]; ld.global.nc.u16 q, [b]; mad.lo.u32 $1, q, 65536, p; }",
+     3},
+    {"fma.rz", "{ .reg .f32 division; neg.f32 division, $4; fma.rn.f32 $1, $2, $3, division; }", 3},
+    {"fma.rm", "{ .reg .f32 division; neg.f32 division, $2; fma.rn.f32 $1, division, $3, $4; }", 3},
     {"div.rm.ftz", "max.NaN.bf16x2 $1, $2, $3;"},
 }};
-constexpr const Instruction& kExcess = kInstructions[5];
-constexpr const Instruction& kShortfall = kInstructions[6];
-constexpr const Instruction& kPairMaximum = kInstructions[7];
+constexpr const Instruction& kExcess = kInstructions[7];
+constexpr const Instruction& kShortfall = kInstructions[8];
+constexpr const Instruction& kPairMaximum = kInstructions[9];
 
 }  // namespace
 
 Expr convert_pair(Conversion conversion, const Expr& first, const Expr& second) {
   using Halide::cast;
   const Instruction& instruction = kInstructions.at(static_cast<size_t>(conversion));
+  if (conversion == Conversion::kHif8ToBf16) {
+    return to_bits(
+        instruction({from_bits(cast<uint32_t>(first)), from_bits(cast<uint32_t>(second))}));
+  }
   if (conversion != Conversion::kE4m3ToF16) return to_bits(instruction({first, second}));
   const Expr both = from_bits(cast<uint32_t>(first) | (cast<uint32_t>(second) << 8));
   return to_bits(instruction({both, both}));
@@ -63,16 +82,16 @@ Expr fused_shortfall(const Expr& left, const Expr& right, const Expr& other) {
   return kShortfall({left, right, other});
 }
 
-std::string finish_ptx(std::string ptx, int sm) {
+std::string finish_ptx(std::string ptx, int sm, int registers) {
   for (const Instruction& instruction : kInstructions) {
     const std::string name = std::string(instruction.stand_in) + ".f32";
     if (ptx.find(name) == std::string::npos) continue;
     const std::regex stand_in(name + R"(\s+([%\w]+), ([%\w]+), ([%\w]+)(?:, ([%\w]+))?;)");
     ptx = std::regex_replace(ptx, stand_in, instruction.ptx);
   }
-  // No schedule has larger blocks. Room for two of them leaves a thread 64 registers.
-  const size_t body = ptx.find("\n{", ptx.find(".entry"));
-  ptx.insert(body, "\n.maxntid 512, 1, 1\n.minnctapersm 2");
+  ptx.insert(ptx.find('\n', ptx.find(".address_size")) + 1, ptx_tables_for(ptx));
+  // Left to itself, the assembler saves registers by issuing loads one at a time.
+  ptx.insert(ptx.find("\n{", ptx.find(".entry")), "\n.maxnreg " + std::to_string(registers));
   if (sm >= 89) {
     ptx = std::regex_replace(ptx, std::regex(R"(\.version [\d.]+\s+\.target sm_\d+)"),
                              ".version 8.1\n.target sm_" + std::to_string(sm));

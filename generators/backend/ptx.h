@@ -31,6 +31,6 @@ Expr fused_excess(const Expr& left, const Expr& right, const Expr& other);
 Expr fused_shortfall(const Expr& left, const Expr& right, const Expr& other);
 
 // The PTX of Halide's module, made ready for GPUs of compute capability `sm` and later.
-std::string finish_ptx(std::string ptx, int sm);
+std::string finish_ptx(std::string ptx, int sm, int registers);
 
 }  // namespace hq::gen

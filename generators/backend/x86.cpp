@@ -45,15 +45,13 @@ Expr with_ordered_comparisons(const Expr& expr) {
 
 class Tuning : public ir::IRMutator {
  public:
-  explicit Tuning(const Halide::Target& target)
-      : has_avx512_(target.has_feature(Halide::Target::AVX512_Skylake)) {}
+  explicit Tuning(bool has_avx512) : has_avx512_(has_avx512) {}
 
  private:
   using IRMutator::visit;
 
   ir::Stmt visit(const ir::Store* store) override {
-    Expr value = in_lane_pairs(with_whole_loads(store->value), has_avx512_);
-    value = with_ordered_comparisons(value);
+    Expr value = with_ordered_comparisons(with_whole_loads(store->value));
     if (has_avx512_) value = with_wide_rounding(value);
     return ir::Store::make(store->name, value, store->index, store->param, store->predicate,
                            store->alignment);
@@ -65,7 +63,8 @@ class Tuning : public ir::IRMutator {
 }  // namespace
 
 ir::Stmt tune_for_x86(const ir::Stmt& stmt, const Halide::Target& target) {
-  return Tuning(target).mutate(stmt);
+  const bool has_avx512 = target.has_feature(Halide::Target::AVX512_Skylake);
+  return Tuning(has_avx512).mutate(in_lane_pairs(stmt, has_avx512));
 }
 
 }  // namespace hq::gen

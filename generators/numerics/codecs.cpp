@@ -132,7 +132,8 @@ Expr Codecs::decode(DType dtype, const Expr& bits) const {
     case DType::kE5m2:
       return decode_f16(cast<uint16_t>(bits) << 8);
     case DType::kHif8:
-      return decode_bf16(hif8_to_bf16(bits));
+      return decode_bf16(hardware_.hif8 ? convert(Conversion::kHif8ToBf16, bits)
+                                        : hif8_to_bf16(bits));
     case DType::kInt8:
       return cast<float>(reinterpret<int8_t>(bits));
     case DType::kInt32:
@@ -143,8 +144,11 @@ Expr Codecs::decode(DType dtype, const Expr& bits) const {
 
 Expr Codecs::encode_result(DType dtype, const Expr& value) const {
   // Such a NaN has nothing in its low half to carry into the high one.
-  return encode(dtype, value,
-                dtype == DType::kBf16 ? Halide::Internal::const_false() : is_nan(value));
+  if (dtype == DType::kBf16) return encode(dtype, value, Halide::Internal::const_false());
+  // It is quiet, and so shows in the high half, which these codecs have in a narrow vector anyway.
+  const bool has_high_half =
+      dtype == DType::kE4m3 || dtype == DType::kE5m2 || dtype == DType::kHif8;
+  return encode(dtype, value, has_high_half ? magnitude(high_half(value)) > 0x7F80 : is_nan(value));
 }
 
 Expr Codecs::encode(DType dtype, const Expr& value) const {
@@ -168,7 +172,8 @@ Expr Codecs::encode(DType dtype, const Expr& value, const Expr& value_is_nan) co
       return hardware_.fp8 ? convert(Conversion::kF32ToE5m2, value)
                            : encode_minifloat(kE5m2, value, value_is_nan);
     case DType::kHif8:
-      return select(value_is_nan, u8(0x80), encode_hif8(value));
+      return hardware_.hif8 ? convert(Conversion::kF32ToHif8, value)
+                            : select(value_is_nan, u8(0x80), encode_hif8(value));
     case DType::kInt8:
       return hardware_.int8 ? convert(Conversion::kF32ToInt8, value)
                             : select(value_is_nan, u8(0), encode_int8(value));

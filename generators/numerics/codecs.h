@@ -13,6 +13,7 @@ struct Hardware {
   bool f16 = false;
   bool bf16 = false;
   bool fp8 = false;
+  bool hif8 = false;
   bool int8 = false;
   bool rounding = false;
   bool clamping = false;  // A minimum and a maximum that keep NaN.
@@ -31,8 +32,8 @@ class Codecs {
   // The same, for a caller that knows more cheaply than by looking whether `value` is NaN.
   Expr encode(DType dtype, const Expr& value, const Expr& value_is_nan) const;
 
-  // The same, for the result of arithmetic on codes, on values of `dtype` and on operands that went
-  // through plain_nan().
+  // The same, for the result of arithmetic. If `dtype` is bf16, each operand has to be a code, a
+  // bf16, or have gone through plain_nan().
   Expr encode_result(DType dtype, const Expr& value) const;
 
   // To the nearest integer, ties to even.

@@ -40,7 +40,7 @@ class RmsNormQuant : public Kernel<RmsNormQuant> {
     stages.streamed = {x};
     stages.shared = {{Scope::kRow, rstd}};
     stages.parameters = {quantizer};
-    stages.elements = {define_elements(codes, codecs().encode(output, scaled))};
+    stages.elements = {define_elements(codes, codecs().encode_result(output, scaled))};
     finish(*schedule, stages);
   }
 
@@ -48,9 +48,8 @@ class RmsNormQuant : public Kernel<RmsNormQuant> {
   enum Part { kScale, kOffset, kReciprocal };
 
   Func read_quantizer() {
-    const Expr step = number(scale, {DType::kF32, DType::kF16, DType::kBf16}, block_exists());
-    const Expr shift =
-        number(offset, {DType::kInt8, DType::kF32, DType::kF16, DType::kBf16}, block_exists());
+    const Expr step = only_number(scale, {DType::kF32, DType::kF16, DType::kBf16});
+    const Expr shift = only_number(offset, {DType::kInt8, DType::kF32, DType::kF16, DType::kBf16});
     std::vector<Expr> parts{step, shift};
     // A tiny quotient is too small for a code, and vanishes in any offset but one nearly as small.
     const Expr hides_tiny = shift == 0.F || abs(shift) >= kTinyQuotient * 0x1p26F;

@@ -98,6 +98,9 @@ class Schedule {
 
   // After apply(). Halide's own prefetch() is non-temporal, and does not take outputs.
   virtual std::vector<Prefetch> prefetches() const { return {}; }
+
+  // After apply(). The most that a GPU's thread may use.
+  virtual int registers() const { return 0; }
 };
 
 struct ScheduleRequest {
@@ -110,6 +113,7 @@ struct ScheduleRequest {
 };
 
 std::unique_ptr<Schedule> x86_schedule(const ScheduleRequest& request);
+std::unique_ptr<Schedule> arm_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> cuda_schedule(const ScheduleRequest& request);
 
 // The rest is for the schedules.

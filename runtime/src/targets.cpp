@@ -1,5 +1,9 @@
 #include "targets.h"
 
+#if defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
 #include <cstdlib>
 #include <cstring>
 #include <string>
@@ -18,8 +22,10 @@ struct Requirement {
   bool (*is_met)(int device_index);
 };
 
-// One for each target of the manifest, under its name.
+// One for each target of the manifest, under its name. A build may leave targets out.
 namespace requirements {
+
+#if defined(__x86_64__)
 
 // Halide compiles AVX2 for Haswell, and AVX-512 for Skylake.
 bool has_avx2(int /*device_index*/) {
@@ -34,16 +40,29 @@ bool has_avx512(int device_index) {
          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
 
+[[maybe_unused]] constexpr Requirement x86_64{HQ_CPU, "an x86-64 CPU", [](int) { return true; }};
+[[maybe_unused]] constexpr Requirement avx2{HQ_CPU, "a CPU with AVX2, FMA and F16C", has_avx2};
+[[maybe_unused]] constexpr Requirement avx512{HQ_CPU, "a CPU with AVX-512 F, BW, CD, DQ and VL",
+                                              has_avx512};
+
+#elif defined(__aarch64__)
+
+bool has_fp16(int /*device_index*/) {
+  constexpr unsigned long kScalarAndVector = HWCAP_FPHP | HWCAP_ASIMDHP;
+  return (getauxval(AT_HWCAP) & kScalarAndVector) == kScalarAndVector;
+}
+
+[[maybe_unused]] constexpr Requirement neon{HQ_CPU, "an aarch64 CPU", [](int) { return true; }};
+[[maybe_unused]] constexpr Requirement neon_fp16{HQ_CPU, "a CPU with ARMv8.2's half precision",
+                                                 has_fp16};
+
+#endif
+
 template <int kCapability>
 bool has_capability(int device_index) {
   return cuda::device(device_index).capability >= kCapability;
 }
 
-// A build may leave targets out.
-[[maybe_unused]] constexpr Requirement x86_64{HQ_CPU, "an x86-64 CPU", [](int) { return true; }};
-[[maybe_unused]] constexpr Requirement avx2{HQ_CPU, "a CPU with AVX2, FMA and F16C", has_avx2};
-[[maybe_unused]] constexpr Requirement avx512{HQ_CPU, "a CPU with AVX-512 F, BW, CD, DQ and VL",
-                                              has_avx512};
 [[maybe_unused]] constexpr Requirement cuda_sm80{
     HQ_CUDA, "a GPU of compute capability 8.0 or later", has_capability<80>};
 [[maybe_unused]] constexpr Requirement cuda_sm89{

@@ -11,8 +11,10 @@ class MapSchedule : public CudaSchedule {
   using CudaSchedule::CudaSchedule;
 
   void apply(const Stages& stages) override {
-    const int steps = knob("steps", size_class_.max_width > 0 ? 2 : 4);
-    const int turns = std::max(knob("vectors", 4) / steps, 1);
+    // Decoding is bound by its stores, and gains nothing from shared parameters.
+    const bool decodes = input_bytes_ == 1 && size_class_.aligned;
+    const int steps = knob("steps", size_class_.max_width > 0 || decodes ? 2 : 4);
+    const int turns = std::max(knob("vectors", size_class_.max_width > 0 ? 2 : 4) / steps, 1);
     Func first = stages.elements[0];
     const int lanes = lanes_for(stages);
     const Expr threads = ceil_div(space_.width, lanes * steps);
@@ -38,17 +40,18 @@ class ColumnMapSchedule : public CudaSchedule {
   using CudaSchedule::CudaSchedule;
 
   void apply(const Stages& stages) override {
-    constexpr int kSteps = 4;
-    constexpr int kTurns = 2;
     Func first = stages.elements[0];
     const int lanes = lanes_for(stages);
+    const int steps = knob("steps", lanes > 4 ? 8 / static_cast<int>(stages.streamed.size()) : 4);
+    const int turns = knob("turns", lanes > 4 ? 32 / steps : 2);
+    if (lanes > 4) registers_ = 128;  // Each column has four parameters.
     const Expr vectors = ceil_div(space_.width, lanes);
-    const Expr runs = clamp(kThreads / vectors, 1, ceil_div(space_.rows, kSteps * kTurns));
+    const Expr runs = clamp(kThreads / vectors, 1, ceil_div(space_.rows, steps * turns));
 
-    cover(first, {vectors * lanes, space_.blocks, round_up(space_.rows, runs * kSteps * kTurns),
+    cover(first, {vectors * lanes, space_.blocks, round_up(space_.rows, runs * steps * turns),
                   space_.batch});
-    first.split(i, thread, lane, lanes, kWhole).split(y, y, step, kSteps, kWhole);
-    first.split(y, y, turn, kTurns, kWhole).split(y, down, member, runs, kWhole);
+    first.split(i, thread, lane, lanes, kWhole).split(y, y, step, steps, kWhole);
+    first.split(y, y, turn, turns, kWhole).split(y, down, member, runs, kWhole);
     first.reorder(lane, step, turn, thread, member, b, down).vectorize(lane).unroll(step);
     first.gpu_threads(thread, member).gpu_blocks(b, down, z);
     for (Func parameters : stages.parameters) parameters.compute_at(first, thread).unroll(i);

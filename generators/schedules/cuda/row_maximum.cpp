@@ -11,9 +11,10 @@ class RowMaximumSchedule : public CudaSchedule {
   explicit RowMaximumSchedule(const ScheduleRequest& request)
       : CudaSchedule(request),
         lanes_(lanes_for(16 / input_bytes_)),
-        steps_(std::min(knob("bytes", 128) / (lanes_ * input_bytes_), 8)),
-        threads_(clamp(round_up(ceil_div(space_.width, steps_ * lanes_), kFanIn), kFanIn, 512)),
-        rows_(max(knob("threads", 256) / threads_, 1)) {}
+        steps_(knob("steps", std::max(32 / lanes_, 1))),
+        threads_(
+            clamp(round_up(ceil_div(space_.width, steps_ * lanes_), kFanIn), kFanIn, kMaxThreads)),
+        rows_(max(knob("threads", kThreads) / threads_, 1)) {}
 
   Func largest_magnitude(const Func& bits, Scope /*scope*/) override {
     const RDom r(0, steps_, 0, ceil_div(space_.width, threads_ * steps_ * lanes_));

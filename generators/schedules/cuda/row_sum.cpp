@@ -16,11 +16,9 @@ class RowSumSchedule : public CudaSchedule {
 
   Func sum(const Func& terms, const std::vector<Func>& per_vector) override {
     // Terms that take several steps to work out need the registers.
-    shape_threads(knob("steps", per_vector.empty() ? 8 : 4));
+    shape_threads(!per_vector.empty());
     by_vector_(i, b, y, z) = sum_of_neighbours(terms, lanes_);
-    with_extents(by_vector_, threads_ * steps_, 1, rows_).split(i, step, i, threads_, kWhole);
-    if (!is_short_) by_vector_.split(step, turn, step, steps_, kWhole).reorder(step, turn, i);
-    spread(by_vector_.reorder(step, i).unroll(step));
+    spread(in_teams(with_extents(by_vector_, threads_ * steps_, 1, rows_), steps_).unroll(step));
     Func(terms).compute_at(by_vector_, step).store_in(MemoryType::Register).vectorize(i);
     for (Func func : per_vector) func.compute_at(by_vector_, step).vectorize(i);
     return is_short_ ? short_total() : long_total();
@@ -29,12 +27,12 @@ class RowSumSchedule : public CudaSchedule {
   void apply(const Stages& stages) override {
     std::vector<Func> outputs;
     for (const Func& func : stages.elements) {
-      // The inputs come from the cache, so one vector at a time will do, and saves registers.
+      // The inputs come from the cache, so few vectors at a time will do, and that saves registers.
       Func output =
           by_rows(func, is_short_ ? Expr(size_class_.max_width) : space_.width, rows_, rows_);
-      output.split(i, i, lane, lanes_for(knob("lanes", 8)), kWhole)
-          .split(i, step, i, threads_, kWhole);
-      outputs.push_back(spread(output.reorder(lane, step, i).vectorize(lane), member));
+      const int lanes = std::min(lanes_for(knob("lanes", 16)), steps_ * lanes_);
+      in_teams(output.split(i, i, lane, lanes, kWhole).vectorize(lane), steps_ * lanes_ / lanes);
+      outputs.push_back(spread(output, member));
     }
     for (Func parameters : stages.parameters) {
       parameters.compute_at(outputs.empty() ? by_vector_ : outputs[0], thread);
@@ -50,20 +48,33 @@ class RowSumSchedule : public CudaSchedule {
   // Each step of the running total goes through shared memory, so it takes several runs.
   static constexpr int kRunsAStep = 8;
 
-  void shape_threads(int steps) {
+  void shape_threads(bool heavy) {
+    const int steps = knob("steps", heavy ? 4 : 8);
     if (is_short_) {
       // Two threads fill a 32-byte sector.
       const int vectors = size_class_.max_width / lanes_;
       steps_ = std::min(steps, vectors / 2);
-      threads_ = vectors / steps_;
-      rows_ = knob("threads", kThreads) / (vectors / steps_);
+      threads_ = team_ = vectors / steps_;
+      rows_ = knob("threads", heavy ? 128 : kThreads) / team_;
+      if (steps_ <= 2) registers_ = 48;
       return;
     }
     steps_ = steps;
-    const int multiple = kRunsAStep * kRunLength / (steps * lanes_);
-    threads_ = clamp(round_up(ceil_div(space_.width, steps * lanes_), multiple), multiple,
-                     knob("row_threads", 512));
-    rows_ = max(knob("threads", kThreads) / threads_, 1);
+    registers_ = heavy ? 80 : 72;
+    team_ = kRunsAStep * kRunLength / (steps * lanes_);
+    threads_ = clamp(round_up(ceil_div(space_.width, steps * lanes_), team_), team_,
+                     knob("row_threads", heavy ? 128 : kMaxThreads));
+    // Small blocks keep each other waiting least, but should be whole warps.
+    rows_ = max(knob("threads", 128) / threads_,
+                select(threads_ % 32 != 0 && threads_ <= kThreads, 2, 1));
+  }
+
+  // A team of threads takes neighbouring vectors, `steps` times over. Its size is a constant, and
+  // so are the distances between a thread's addresses.
+  Func in_teams(Func func, int steps) const {
+    func.split(i, i, vector, team_, kWhole).split(i, i, step, steps, kWhole);
+    func.split(i, turn, i, threads_ / team_, kWhole).reorder(step, turn, vector, i);
+    return func.fuse(vector, i, i);
   }
 
   // Compensation changes nothing for two runs.
@@ -89,8 +100,9 @@ class RowSumSchedule : public CudaSchedule {
     Func running = running_total(by_run, runs, kRunsAStep);
     by_row(in_shared_memory(running, 1, rows_));
     running.update().reorder(runs.x, y, i, runs.y, b).gpu_threads(y, i).never_partition_all();
+    // Shared memory comes out of the cache, which has to keep the rows. So these are not padded.
     for (Func func : {by_vector_, by_run}) {
-      func.compute_at(running, runs.y).store_in(MemoryType::GPUShared).align_storage(y, 4);
+      func.compute_at(running, runs.y).store_in(MemoryType::GPUShared).align_storage(i, 4);
     }
     Func total("total");
     total(i, b, y, z) = finished_total(running, by_run.outputs());
@@ -112,6 +124,7 @@ class RowSumSchedule : public CudaSchedule {
   bool is_short_;
   int lanes_;
   int steps_ = 0;  // Vectors that a thread takes in one turn.
+  int team_ = 0;
   Expr threads_;
   Expr rows_;
   Func by_vector_{"by_vector"};

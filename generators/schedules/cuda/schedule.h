@@ -20,6 +20,7 @@ using Halide::Var;
 
 constexpr auto kWhole = Halide::TailStrategy::RoundUp;
 constexpr int kThreads = 256;
+constexpr int kMaxThreads = 512;
 
 inline const Var lane("lane"), vector("vector"), step("step"), turn("turn"), thread("thread");
 inline const Var member("member"), across("across"), down("down"), thread_y("thread_y");
@@ -73,6 +74,8 @@ class CudaSchedule : public Schedule {
         input_bytes_(request.input_bytes),
         knobs_(request.knobs) {}
 
+  int registers() const override { return knob("registers", registers_); }
+
  protected:
   int knob(const std::string& name, int by_default) const { return knobs_->get(name, by_default); }
 
@@ -113,6 +116,7 @@ class CudaSchedule : public Schedule {
   SizeClass size_class_;
   int input_bytes_;
   std::shared_ptr<Knobs> knobs_;
+  int registers_ = 64;  // Two of the largest blocks then fit on a multiprocessor.
   std::vector<Func> shared_;
   std::vector<Func> largest_;  // In the order of the shared Funcs that use them.
 };

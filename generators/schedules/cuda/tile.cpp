@@ -3,6 +3,8 @@
 namespace hq::gen::cuda {
 namespace {
 
+constexpr int kSectorBytes = 32;
+
 // The tile is read once, into shared memory, where each stage can take it in its own order. If rows
 // stand alone, it may have any number of them.
 class TileSchedule : public CudaSchedule {
@@ -13,11 +15,11 @@ class TileSchedule : public CudaSchedule {
         width_(size_class_.max_width) {}
 
   Func stage(const Func& input) override {
-    constexpr int kTileBytes = 16384;
     const int bytes = input.type().bytes();
     word_lanes_ = 16 / bytes;
-    rows_ = is_square_ ? kTileSide : kTileBytes / (width_ * bytes);
-    threads_ = rows_ * width_ * bytes / 128;  // Eight words each.
+    rows_ = is_square_ ? kTileSide : knob("tile_bytes", 16384) / (width_ * bytes);
+    // Eight accesses a thread, as far as a block may have that many threads.
+    threads_ = std::min(rows_ * width_ / (knob("steps", 8) * lanes_for(word_lanes_)), kMaxThreads);
     Func tile("tile");
     tile(i, b, y, z) = input(i, b, y, z);
     // One word of padding puts neighbouring rows in different banks.
@@ -63,7 +65,8 @@ class TileSchedule : public CudaSchedule {
     std::vector<Func> outputs;
     outputs.reserve(stages.elements.size() + stages.transposed.size() + stages.statistics.size());
     for (const Func& output : stages.elements) {
-      outputs.push_back(along_rows(by_rows(output, width_, rows_, rows_), member, lanes_for(8)));
+      outputs.push_back(
+          along_rows(by_rows(output, width_, rows_, rows_), member, lanes_for(knob("lanes", 8))));
     }
     for (const auto& [output, source] : stages.transposed) {
       outputs.push_back(down_columns(by_rows(output, width_, rows_, rows_), source));
@@ -100,14 +103,33 @@ class TileSchedule : public CudaSchedule {
     return spread(func, row);
   }
 
+  // Rows of a transposed output may start anywhere, and writing part of a sector costs far more
+  // than writing all of it. So the bytes of a row go to a warp in the order that makes it write
+  // whole ones.
+  static void rotate_to_sectors(const Func& output) {
+    const auto stride = [&](int dim) {
+      return Halide::cast<int64_t>(output.output_buffer().dim(dim).stride());
+    };
+    const Expr start = i * stride(0) + b * stride(1) + z * stride(3);
+    const Expr overhang = Halide::cast<int>(start % kSectorBytes) % kSectorBytes;
+    const Expr first = y / kTileSide * kTileSide;
+    const Expr row = Halide::unsafe_promise_clamped(
+        y - overhang + select(y % kTileSide < overhang, kTileSide, 0), first,
+        first + kTileSide - 1);
+    Expr& store = output.function().definition().values()[0];
+    const auto* moved =
+        (store = Halide::Internal::substitute(y.name(), row, store)).as<Halide::Internal::Call>();
+    store = store_if_at(moved->args[0], start + row, moved->args[1]);
+  }
+
   Func down_columns(Func output, const Func& source) {
     if (!size_class_.aligned) {
-      // Rows of the output start anywhere, so neighbouring threads write neighbouring bytes.
-      output.split(i, i, lane, word_lanes_, kWhole).split(member, step, member, 32, kWhole);
-      output.split(i, i, turn, width_ / word_lanes_ / (threads_ / 32), kWhole);
-      output.reorder(lane, step, turn, member, i).unroll(lane).unroll(step);
+      rotate_to_sectors(output);
+      output.split(member, step, member, kSectorBytes, kWhole);
+      output.split(i, i, turn, width_ / (threads_ / kSectorBytes), kWhole);
+      output.split(turn, turn, lane, knob("columns", 4), kWhole);
+      output.reorder(step, lane, turn, member, i).unroll(step).unroll(lane);
       output.fuse(member, i, thread).gpu_threads(thread);
-      tile_.in(source).compute_at(output, step).vectorize(i);
       return output;
     }
     // A thread turns 8 rows of one word. Four neighbours fill a 32-byte sector: more would collide

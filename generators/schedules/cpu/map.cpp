@@ -1,0 +1,51 @@
+#include "schedules/cpu/schedule.h"
+
+namespace hq::gen::cpu {
+namespace {
+
+class MapSchedule : public CpuSchedule {
+ public:
+  using CpuSchedule::CpuSchedule;
+
+  void apply(const Stages& stages) override {
+    Func first = stages.elements[0];
+    cover(first, space_);
+    first.split(i, vector, lane, lanes_, kWhole).vectorize(lane).never_partition(vector);
+    prefetch_inputs(stages, choices_.stream_ahead);
+    prefetch_output(first, choices_.stream_ahead);
+    for (Func parameters : stages.parameters) parameters.compute_at(first, b);
+  }
+};
+
+// The parameters of a block's columns are worked out once, for all of its rows.
+class ColumnMapSchedule : public CpuSchedule {
+ public:
+  using CpuSchedule::CpuSchedule;
+
+  void apply(const Stages& stages) override {
+    Func first = stages.elements[0];
+    cover(first, space_);
+    first.split(i, vector, lane, lanes_, kWhole).reorder(lane, vector, y, z, b).vectorize(lane);
+    for (const Halide::ImageParam& input : stages.streamed) {
+      prefetches_.push_back({first.name(), input.name(), input.dim(2).stride()});
+    }
+    prefetch_output(first, first.output_buffer().dim(2).stride());
+    for (Func parameters : stages.parameters) {
+      with_extents(parameters, space_.width, 1, 1).bound_storage(i, kMaxColumnMapWidth);
+      parameters.compute_at(first, b).store_in(MemoryType::Stack);
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Schedule> map_schedule(const ScheduleRequest& request, const CpuChoices& choices) {
+  return std::make_unique<MapSchedule>(request, choices);
+}
+
+std::unique_ptr<Schedule> column_map_schedule(const ScheduleRequest& request,
+                                              const CpuChoices& choices) {
+  return std::make_unique<ColumnMapSchedule>(request, choices);
+}
+
+}  // namespace hq::gen::cpu

@@ -1,0 +1,115 @@
+#include <bit>
+#include <string>
+
+#include "numerics/sum.h"
+#include "schedules/cpu/schedule.h"
+
+namespace hq::gen::cpu {
+namespace {
+
+// Short blocks go in groups, so that their scales fill a vector. While a group is encoded from the
+// cache, the next one is fetched: otherwise memory and arithmetic would take turns.
+class RowSchedule : public CpuSchedule {
+ public:
+  RowSchedule(const ScheduleRequest& request, const CpuChoices& choices)
+      : CpuSchedule(request, choices),
+        max_width_(request.size_class.max_width),
+        group_size_(max_width_ == 0          ? 1
+                    : max_width_ < kTileSide ? choices.narrow_group
+                                             : choices.group) {
+    space_.blocks = round_up(space_.blocks, group_size_);
+  }
+
+  Func largest_magnitude(const Func& bits, Scope /*scope*/) override {
+    return statistics_.emplace_back(row_maximum(magnitudes(bits)).never_partition(b));
+  }
+
+  // Each level of a run's tree is a vector operation on the even and the odd lanes of the last.
+  Func sum(const Func& terms, const std::vector<Func>& per_vector) override {
+    const int run = max_width_ > 0 ? std::min(max_width_, kRunLength) : kRunLength;
+    std::vector<Func> levels{terms};
+    for (int width = run / 2; width >= 1; width /= 2) {
+      Func level("level");
+      level(i, b, y, z) = sum_of_neighbours(levels.back(), 2);
+      levels.push_back(level);
+    }
+    Func total("total");
+    if (max_width_ == run) {
+      // Once a level is down to one vector, the rest work across the blocks of the group.
+      total(i, b, y, z) = total_of_one(levels.back());
+      total.vectorize(b);
+      const size_t narrow = std::bit_width(static_cast<unsigned>(run / choices_.float_lanes)) - 1;
+      for (size_t level = 0; level < levels.size(); level++) {
+        if (level < narrow) {
+          levels[level].compute_at(levels[narrow], b);
+        } else {
+          with_extents(levels[level], run >> level, group_size_, 1).compute_at(total, y);
+        }
+        if (level > narrow) levels[level].vectorize(i).vectorize(b);
+        if (level > 0 && level <= narrow) levels[level].vectorize(i);
+      }
+      levels[narrow].never_partition(b);
+    } else {
+      const RDom runs(0, ceil_div(space_.width, run));
+      Func running = running_total(levels.back(), runs, 1);
+      total(i, b, y, z) = finished_total(running, terms.outputs());
+      running.compute_at(total, i).update().never_partition(runs.x);
+      for (Func level : levels) level.compute_at(running, runs.x);
+      for (size_t level = 1; level + 1 < levels.size(); level++) levels[level].vectorize(i);
+    }
+    levels[0].split(i, vector, lane, lanes_, kWhole).vectorize(lane);
+    if (run > lanes_) levels[0].unroll(vector);
+    for (Func func : per_vector) func.compute_at(terms, vector).vectorize(i);
+    if (!per_vector.empty()) first_step_ = per_vector[0].name();
+    return statistics_.emplace_back(total);
+  }
+
+  void apply(const Stages& stages) override {
+    Func first = stages.elements.empty() ? stages.statistics[0].func : stages.elements[0];
+    if (!stages.elements.empty()) {
+      cover(first, space_);
+      first.split(b, group, member, group_size_, kWhole).split(i, vector, lane, lanes_, kWhole);
+      first.vectorize(lane).never_partition(group_size_ > 1 ? member : vector);
+      if (max_width_ > lanes_) first.unroll(vector);
+      prefetch_inputs(stages, max(space_.width * group_size_, choices_.stream_ahead));
+      prefetch_output(first, choices_.stream_ahead);
+    }
+    for (const Halide::ImageParam& output : stages.by_products) {
+      // One pass over the block does everything. Its first step reads the first input.
+      for (const Halide::ImageParam& input : stages.streamed) {
+        prefetches_.push_back({prefetches_.empty() ? first_step_ : output.name(), input.name(),
+                               choices_.stream_ahead});
+      }
+      prefetches_.push_back({output.name(), output.name(), choices_.stream_ahead});
+    }
+    for (Scoped output : stages.statistics) {
+      cover(output.func, {1, space_.blocks, space_.rows, space_.batch});
+      output.func.split(b, group, member, group_size_, kWhole);
+      if (output.func.name() != first.name()) output.func.compute_with(first, group);
+    }
+
+    const auto per_group = [&](const Func& func) {
+      return with_extents(func, 1, group_size_, 1).compute_at(first, group);
+    };
+    for (const Func& func : stages.parameters) per_group(func);
+    for (const Func& func : statistics_) per_group(func);
+    for (const Scoped& shared : stages.shared) {
+      Func func = per_group(shared.func);
+      if (group_size_ > 1) func.vectorize(b);
+    }
+  }
+
+ private:
+  std::string first_step_;
+  int max_width_;
+  int group_size_;
+  std::vector<Func> statistics_;
+};
+
+}  // namespace
+
+std::unique_ptr<Schedule> row_schedule(const ScheduleRequest& request, const CpuChoices& choices) {
+  return std::make_unique<RowSchedule>(request, choices);
+}
+
+}  // namespace hq::gen::cpu

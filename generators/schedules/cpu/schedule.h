@@ -1,0 +1,114 @@
+// The loops that x86 and ARM share. A kernel runs on one thread: the runtime shares out the work.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "numerics/bits.h"
+#include "schedules/schedule.h"
+
+namespace hq::gen::cpu {
+
+using Halide::MemoryType;
+using Halide::RDom;
+using Halide::Var;
+
+// What the schedule of an instruction set decides.
+struct CpuChoices {
+  int lanes;         // Elements in one step of an inner loop.
+  int float_lanes;   // Floats in a register.
+  int group;         // Blocks of 128 or more whose scales are worked out together.
+  int narrow_group;  // The same for narrower blocks.
+  int square;        // The side of what is transposed in registers.
+  int stream_ahead;  // Elements by which a stream is fetched early; 0 leaves that to the hardware.
+};
+
+constexpr auto kWhole = Halide::TailStrategy::RoundUp;
+
+inline const Var lane("lane"), vector("vector"), group("group"), member("member"), tile("tile");
+
+inline Func magnitudes(const Func& bits) {
+  Func result("magnitudes");
+  result(i, b, y, z) = magnitude(bits(i, b, y, z));
+  return result;
+}
+
+class CpuSchedule : public Schedule {
+ public:
+  CpuSchedule(const ScheduleRequest& request, const CpuChoices& choices)
+      : space_(request.space), choices_(choices), lanes_(choices.lanes) {
+    const int max_width = request.size_class.max_width;
+    if (max_width > 0) lanes_ = std::min(lanes_, max_width);
+    space_.width = max_width > 0 ? max_width : round_up(space_.width, lanes_);
+  }
+
+  std::vector<Prefetch> prefetches() const override { return prefetches_; }
+
+ protected:
+  void prefetch_inputs(const Stages& stages, const Expr& distance) {
+    for (const Halide::ImageParam& input : stages.streamed) {
+      prefetches_.push_back({stages.elements[0].name(), input.name(), distance});
+    }
+  }
+
+  void prefetch_output(const Func& output, const Expr& distance) {
+    prefetches_.push_back({output.name(), output.name(), distance});
+  }
+
+  // Vectors first, and across the lanes only once.
+  Func row_maximum(const Func& values) const {
+    const RDom along(0, space_.width / lanes_);
+    Func by_lane("row_lanes");
+    by_lane(i, b, y, z) = Halide::cast(values.type(), 0);
+    by_lane(i, b, y, z) = max(by_lane(i, b, y, z), values(along * lanes_ + i, b, y, z));
+    Func result = across_lanes(by_lane);
+    by_lane.compute_at(result, b).vectorize(i).update().reorder(i, along).vectorize(i);
+    if (Halide::Internal::is_const(space_.width)) {
+      by_lane.update().unroll(along);
+    } else {
+      by_lane.update().never_partition(along);
+    }
+    return result;
+  }
+
+  Func across_lanes(const Func& by_lane) const {
+    const RDom across(0, lanes_);
+    Func reduced("reduced");
+    reduced(i, b, y, z) = Halide::cast(by_lane.type(), 0);
+    reduced(i, b, y, z) = max(reduced(i, b, y, z), by_lane(across, b, y, z));
+    Func result("largest");
+    result(i, b, y, z) = reduced(i, b, y, z);
+    reduced.compute_at(result, i).update().atomic().vectorize(across);
+    return result;
+  }
+
+  Space space_;
+  CpuChoices choices_;
+  int lanes_;
+  std::vector<Prefetch> prefetches_;
+};
+
+std::unique_ptr<Schedule> map_schedule(const ScheduleRequest& request, const CpuChoices& choices);
+std::unique_ptr<Schedule> column_map_schedule(const ScheduleRequest& request,
+                                              const CpuChoices& choices);
+std::unique_ptr<Schedule> row_schedule(const ScheduleRequest& request, const CpuChoices& choices);
+std::unique_ptr<Schedule> tile_schedule(const ScheduleRequest& request, const CpuChoices& choices);
+
+inline std::unique_ptr<Schedule> schedule_for(const ScheduleRequest& request,
+                                              const CpuChoices& choices) {
+  switch (request.pattern) {
+    case Pattern::kMap:
+      return map_schedule(request, choices);
+    case Pattern::kColumnMap:
+      return column_map_schedule(request, choices);
+    case Pattern::kRowMaximum:
+    case Pattern::kRowSum:
+      return row_schedule(request, choices);
+    case Pattern::kTile:
+      return tile_schedule(request, choices);
+  }
+  return nullptr;
+}
+
+}  // namespace hq::gen::cpu
