@@ -174,8 +174,8 @@ class Kernel : public Halide::Generator<Operator> {
     const Expr quads_are_aligned = aligned ? Expr() : Expr(alignment >= 4);
     this->get_pipeline().add_custom_lowering_pass(
         new Pass([=, cuda = on_cuda(), cpu = this->get_target(), ahead = schedule.prefetches(),
-                  registers = schedule.registers()](const Halide::Internal::Stmt& stmt) {
-          return cuda ? lower_for_cuda(stmt, quads_are_aligned, registers)
+                  gpu = schedule.gpu_choices()](const Halide::Internal::Stmt& stmt) {
+          return cuda ? lower_for_cuda(stmt, quads_are_aligned, gpu)
                       : lower_for_cpu(stmt, cpu, ahead);
         }));
     knobs_->refuse_unused();

@@ -10,6 +10,7 @@ add_library(halquant_generator_core OBJECT
   backend/cpu.cpp
   backend/cuda.cpp
   backend/cuda_host.cpp
+  backend/cuda_prefetch.cpp
   backend/division.cpp
   backend/cuda_interior.cpp
   backend/ir.cpp

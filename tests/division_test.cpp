@@ -146,14 +146,14 @@ HQ_INSTANTIATE_ON(Quotients, all_targets());
 
 TEST_P(Quotients, NearATieAreExact) { check_pairs(some_hard_pairs(8191)); }
 
-// The shortcut is for s from 2^-60 to 2^60, and |x| above 2^-64 and up to 2^64.
+// The shortcut is for s from 2^-60 to 2^60, and |x| from 2^-64 up to where the quotient overflows.
 TEST_P(Quotients, AreExactOnBothSidesOfTheShortcutsLimits) {
   std::vector<Pair> significands = some_hard_pairs(2000003);
   for (const float x : {1.0F, 1 + 0x1p-23F, 0x1p-23F - 2, 0.0F, -0.0F}) {
     for (const float s : {1.0F, 1 + 0x1p-23F, 2 - 0x1p-23F}) significands.push_back({x, s});
   }
   std::vector<Pair> pairs;
-  for (const int x_exponent : {-140, -126, -110, -65, -64, 0, 63, 64, 127}) {
+  for (const int x_exponent : {-140, -126, -110, -65, -64, 0, 66, 67, 127}) {
     for (const int s_exponent : {-140, -126, -110, -61, -60, 0, 59, 60, 127}) {
       if (x_exponent - s_exponent > 126) continue;  // an infinite quotient would clamp
       for (const auto& [x, s] : significands) {

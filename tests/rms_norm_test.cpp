@@ -97,6 +97,25 @@ TEST_P(RmsNorm, WithoutBetaAZeroKeepsItsSign) {
   }
 }
 
+// A shortcut for the division may blur a tiny quotient, unless an offset as tiny lets it decide a
+// sign.
+TEST_P(RmsNorm, QuotientsThatOverflowOrCancelATinyOffsetAreExact) {
+  RmsNormInputs in =
+      rms_norm_inputs(Array::filled(HQ_F32, {2, 272}, 1), {HQ_F32, 0, HQ_F32, HQ_F32});
+  for (const float scale : {0x1.8p-59F, 0.3F, 0x1.234568p+59F}) {
+    for (const float size :
+         {0x1.555556p-140F, 0x1.555556p-120F, 0x1.555556p-70F, 0x1.FFFFFEp+126F}) {
+      for (int64_t i = 0; i < 272; i++)
+        in.gamma.set_value(i, size * (1 + static_cast<float>(i - 136) * 0x1p-23F));
+      in.scale.set_value(0, scale);
+      for (const float offset : {0.0F, -size / scale}) {
+        in.offset.set_value(0, offset);
+        check_once({rms_norm_case(in, HQ_E5M2, rms_norm_options(0))});
+      }
+    }
+  }
+}
+
 TEST_P(RmsNorm, ANumberMayHaveAnyRank) {
   const Case plain = rms_norm_case(rms_norm_inputs(normal(HQ_F32, {3, 40}), kAllF32), HQ_INT8);
   for (const Shape& shape : {Shape{}, {1, 1, 1}}) {

@@ -3,6 +3,7 @@
 
 #include <Halide.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,10 +30,30 @@ Halide::Internal::Stmt in_lane_pairs(const Halide::Internal::Stmt& stmt, bool sh
 Halide::Internal::Stmt tune_for_x86(const Halide::Internal::Stmt& stmt,
                                     const Halide::Target& target);
 
+// On a GPU, each vector of `input` that a first pass reads has its like fetched, some rows further
+// on.
+struct RowPrefetch {
+  Halide::ImageParam input;
+  Halide::Expr rows;
+  Halide::Expr rows_ahead;
+};
+
+// What a schedule for a GPU decides, and Halide has no directive for.
+struct GpuChoices {
+  int registers = 0;  // The most that a thread may use.
+  std::optional<RowPrefetch> prefetch;
+};
+
+Halide::Internal::Stmt add_row_prefetch(const Halide::Internal::Stmt& kernel,
+                                        const RowPrefetch& wanted);
+Halide::Internal::Stmt bind_row_prefetch(const Halide::Internal::Stmt& launch,
+                                         const RowPrefetch& wanted);
+
 // With an undefined `vectors_are_aligned` every vector is aligned to its size, and lies wholly
 // inside or outside its tensor. Otherwise the kernel tests that condition and the edges as it runs.
 Halide::Internal::Stmt lower_for_cuda(const Halide::Internal::Stmt& stmt,
-                                      const Halide::Expr& vectors_are_aligned, int registers);
+                                      const Halide::Expr& vectors_are_aligned,
+                                      const GpuChoices& choices);
 
 // Gives each straight run of a kernel's code a version without masks, for the threads that need
 // none.

@@ -21,26 +21,6 @@ using Halide::Type;
 using ir::Stmt;
 using Lanes = Scalarizer::Lanes;
 
-// An index as a variable part and a constant. A thread's unrolled accesses then share one address.
-std::pair<Expr, int64_t> split_off_constant(const Expr& index) {
-  if (const auto* widened = index.as<ir::Cast>();
-      widened && widened->value.type() == Halide::Int(32)) {
-    const auto [rest, constant] = split_off_constant(widened->value);
-    return {cast(index.type(), rest), constant};
-  }
-  if (const auto* sum = index.as<ir::Add>()) {
-    const auto [left, left_constant] = split_off_constant(sum->a);
-    if (const auto constant = ir::as_const_int(sum->b)) return {left, left_constant + *constant};
-    const auto [right, right_constant] = split_off_constant(sum->b);
-    return {left + right, left_constant + right_constant};
-  }
-  if (const auto* product = index.as<ir::Mul>(); product && ir::as_const_int(product->b)) {
-    const auto [rest, constant] = split_off_constant(product->a);
-    return {rest * product->b, constant * ir::as_const_int(product->b).value_or(0)};
-  }
-  return {index, 0};
-}
-
 // How a dense vector divides into accesses of 32, 64 or 128 bits.
 class Words {
  public:
@@ -318,7 +298,8 @@ Stmt fold_tall_grid(const ir::For& batch) {
 
 class KernelLowering : public ir::IRMutator {
  public:
-  explicit KernelLowering(Expr vectors_are_aligned) : aligned_(std::move(vectors_are_aligned)) {}
+  KernelLowering(Expr vectors_are_aligned, const GpuChoices& choices)
+      : aligned_(std::move(vectors_are_aligned)), prefetch_(choices.prefetch) {}
 
  private:
   using IRMutator::visit;
@@ -326,20 +307,24 @@ class KernelLowering : public ir::IRMutator {
   Stmt visit(const ir::For* loop) override {
     if (!ir::is_gpu(loop->for_type)) return IRMutator::visit(loop);
     Stmt kernel = isolate_stores(fold_tall_grid(*loop));
+    if (prefetch_) kernel = add_row_prefetch(kernel, *prefetch_);
     if (aligned_.defined()) kernel = add_interior_versions(kernel, aligned_);
     kernel = VectorLowering(!aligned_.defined()).mutate(kernel);
-    return prune_barriers(ir::common_subexpression_elimination(kernel));
+    kernel = prune_barriers(ir::common_subexpression_elimination(kernel));
+    return prefetch_ ? bind_row_prefetch(kernel, *prefetch_) : kernel;
   }
 
   Expr aligned_;
+  std::optional<RowPrefetch> prefetch_;
 };
 
 }  // namespace
 
-Stmt lower_for_cuda(const Stmt& stmt, const Expr& vectors_are_aligned, int registers) {
-  const Expr limit = ir::Call::make(Halide::Int(32), kRegisterLimit, {registers}, ir::Call::Extern);
+Stmt lower_for_cuda(const Stmt& stmt, const Expr& vectors_are_aligned, const GpuChoices& choices) {
+  const Expr limit =
+      ir::Call::make(Halide::Int(32), kRegisterLimit, {choices.registers}, ir::Call::Extern);
   return ir::Block::make(ir::Evaluate::make(limit),
-                         KernelLowering(vectors_are_aligned).mutate(stmt));
+                         KernelLowering(vectors_are_aligned, choices).mutate(stmt));
 }
 
 }  // namespace hq::gen

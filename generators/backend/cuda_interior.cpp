@@ -22,7 +22,8 @@ class StraightRunTest : public ir::IRVisitor {
   void visit(const ir::For* /*loop*/) override { is_straight = false; }
   void visit(const ir::Store* /*store*/) override {}
   void visit(const ir::Evaluate* evaluate) override {
-    is_straight = is_straight && ir::is_const(evaluate->value);  // Anything else is a barrier.
+    if (ir::Call::as_intrinsic(evaluate->value, {ir::Call::gpu_thread_barrier}))
+      is_straight = false;
   }
 };
 

@@ -135,6 +135,25 @@ Expr dense_base(const Expr& index) {
   return ramp != nullptr && ir::is_const_one(ramp->stride) ? ramp->base : Expr();
 }
 
+std::pair<Expr, int64_t> split_off_constant(const Expr& index) {
+  if (const auto* widened = index.as<ir::Cast>();
+      widened && widened->value.type() == Halide::Int(32)) {
+    const auto [rest, constant] = split_off_constant(widened->value);
+    return {Halide::cast(index.type(), rest), constant};
+  }
+  if (const auto* sum = index.as<ir::Add>()) {
+    const auto [left, left_constant] = split_off_constant(sum->a);
+    if (const auto constant = ir::as_const_int(sum->b)) return {left, left_constant + *constant};
+    const auto [right, right_constant] = split_off_constant(sum->b);
+    return {left + right, left_constant + right_constant};
+  }
+  if (const auto* product = index.as<ir::Mul>(); product && ir::as_const_int(product->b)) {
+    const auto [rest, constant] = split_off_constant(product->a);
+    return {rest * product->b, constant * ir::as_const_int(product->b).value_or(0)};
+  }
+  return {index, 0};
+}
+
 Expr lane_of(const Expr& vector, int lane) {
   if (vector.type().is_scalar()) return vector;
   return ir::substitute_in_all_lets(ir::extract_lane(vector, lane));

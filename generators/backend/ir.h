@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 
 namespace hq::gen {
 
@@ -32,6 +33,9 @@ std::optional<MaskedStore> as_masked_store(const ir::Store& store);
 
 // The first index of an access to consecutive elements; undefined for any other vector.
 Expr dense_base(const Expr& index);
+
+// An index as a variable part and a constant. A thread's unrolled accesses then share one address.
+std::pair<Expr, int64_t> split_off_constant(const Expr& index);
 
 // A select that computes only the chosen side.
 inline Expr either(const Expr& condition, const Expr& if_true, const Expr& if_false) {

@@ -82,12 +82,23 @@ Expr fused_shortfall(const Expr& left, const Expr& right, const Expr& other) {
   return kShortfall({left, right, other});
 }
 
+Expr prefetch_to_l2(const Expr& address) {
+  return Halide::Internal::Call::make(Halide::Int(32), "hq_prefetch", {address},
+                                      Halide::Internal::Call::Extern);
+}
+
 std::string finish_ptx(std::string ptx, int sm, int registers) {
   for (const Instruction& instruction : kInstructions) {
     const std::string name = std::string(instruction.stand_in) + ".f32";
     if (ptx.find(name) == std::string::npos) continue;
     const std::regex stand_in(name + R"(\s+([%\w]+), ([%\w]+), ([%\w]+)(?:, ([%\w]+))?;)");
     ptx = std::regex_replace(ptx, stand_in, instruction.ptx);
+  }
+  if (ptx.find("hq_prefetch") != std::string::npos) {
+    ptx = std::regex_replace(ptx, std::regex(R"(\.extern \.func[^;]*hq_prefetch[^;]*;)"), "");
+    const std::regex call(
+        R"(\{ // callseq[^}]*\[param0(?:\+0)?\], (%\w+);[^}]*hq_prefetch[^}]*\}.*)");
+    ptx = std::regex_replace(ptx, call, "prefetch.global.L2 [$1];");
   }
   ptx.insert(ptx.find('\n', ptx.find(".address_size")) + 1, ptx_tables_for(ptx));
   // Left to itself, the assembler saves registers by issuing loads one at a time.

@@ -30,6 +30,9 @@ Expr unfused_product(const Expr& left, const Expr& right);
 Expr fused_excess(const Expr& left, const Expr& right, const Expr& other);
 Expr fused_shortfall(const Expr& left, const Expr& right, const Expr& other);
 
+// Has the line at an int64 address fetched into the second-level cache.
+Expr prefetch_to_l2(const Expr& address);
+
 // The PTX of Halide's module, made ready for GPUs of compute capability `sm` and later.
 std::string finish_ptx(std::string ptx, int sm, int registers);
 

@@ -98,9 +98,7 @@ class Schedule {
 
   // After apply(). Halide's own prefetch() is non-temporal, and does not take outputs.
   virtual std::vector<Prefetch> prefetches() const { return {}; }
-
-  // After apply(). The most that a GPU's thread may use.
-  virtual int registers() const { return 0; }
+  virtual GpuChoices gpu_choices() const { return {}; }
 };
 
 struct ScheduleRequest {

@@ -41,6 +41,7 @@ class RowSumSchedule : public CudaSchedule {
       outputs.push_back(by_row(by_rows(output.func, 1, rows_, rows_), member));
     }
     for (const Scoped& shared : stages.shared) by_row(in_shared_memory(shared.func, 1, rows_));
+    if (!stages.elements.empty() && !is_short_) prefetch_rows(stages);
     launch(outputs);
   }
 
@@ -67,6 +68,13 @@ class RowSumSchedule : public CudaSchedule {
     // Small blocks keep each other waiting least, but should be whole warps.
     rows_ = max(knob("threads", 128) / threads_,
                 select(threads_ % 32 != 0 && threads_ <= kThreads, 2, 1));
+  }
+
+  // The distance is a tenth of the second-level cache of an A100.
+  void prefetch_rows(const Stages& stages) {
+    const int elements = knob("ahead_kib", 4096) * 1024 / input_bytes_;
+    if (elements > 0)
+      prefetch_ = {stages.streamed[0], space_.rows, max(elements / space_.width, 1)};
   }
 
   // A team of threads takes neighbouring vectors, `steps` times over. Its size is a constant, and

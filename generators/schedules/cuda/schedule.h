@@ -74,7 +74,7 @@ class CudaSchedule : public Schedule {
         input_bytes_(request.input_bytes),
         knobs_(request.knobs) {}
 
-  int registers() const override { return knob("registers", registers_); }
+  GpuChoices gpu_choices() const override { return {knob("registers", registers_), prefetch_}; }
 
  protected:
   int knob(const std::string& name, int by_default) const { return knobs_->get(name, by_default); }
@@ -117,6 +117,7 @@ class CudaSchedule : public Schedule {
   int input_bytes_;
   std::shared_ptr<Knobs> knobs_;
   int registers_ = 64;  // Two of the largest blocks then fit on a multiprocessor.
+  std::optional<RowPrefetch> prefetch_;
   std::vector<Func> shared_;
   std::vector<Func> largest_;  // In the order of the shared Funcs that use them.
 };

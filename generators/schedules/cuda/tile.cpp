@@ -127,7 +127,7 @@ class TileSchedule : public CudaSchedule {
       rotate_to_sectors(output);
       output.split(member, step, member, kSectorBytes, kWhole);
       output.split(i, i, turn, width_ / (threads_ / kSectorBytes), kWhole);
-      output.split(turn, turn, lane, knob("columns", 4), kWhole);
+      output.split(turn, turn, lane, knob("columns", 2), kWhole);
       output.reorder(step, lane, turn, member, i).unroll(step).unroll(lane);
       output.fuse(member, i, thread).gpu_threads(thread);
       return output;
