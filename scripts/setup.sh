@@ -37,7 +37,9 @@ install_python_packages() {
   if ! "$root/.venv/bin/python" -m pip --version &>/dev/null; then
     python3 -m venv "$root/.venv"
   fi
-  "$root/.venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps -r "$pins"
+  # Most of PyTorch is never imported, so compiling all of it to bytecode would be wasted.
+  "$root/.venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+    --no-deps -r "$pins"
   echo "$wanted" >"$stamp"
 } >&2
 
