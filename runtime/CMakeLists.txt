@@ -26,3 +26,5 @@ target_include_directories(halquant SYSTEM PRIVATE "${HALQUANT_HALIDE_INCLUDE_DI
 target_compile_definitions(halquant PRIVATE HALQUANT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(halquant PRIVATE halquant_kernels Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(halquant PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+# objcopy cannot make a unique symbol local, which cmake/libraries.cmake needs.
+target_compile_options(halquant PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)

@@ -1,0 +1,24 @@
+# What `cmake --install` puts under a prefix. The tree holds no absolute path, so it can be moved.
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+install(DIRECTORY runtime/include/halquant TYPE INCLUDE)
+install(TARGETS halquant_shared halquant_static EXPORT halquant
+        INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+if(HALQUANT_BUILD_CLI)
+  install(TARGETS halquant_cli OPTIONAL)
+endif()
+
+set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/halquant")
+install(EXPORT halquant NAMESPACE halquant:: FILE halquant-config.cmake DESTINATION "${config_dir}")
+write_basic_package_version_file(package/halquant-config-version.cmake
+                                 COMPATIBILITY AnyNewerVersion)
+install(FILES "${PROJECT_BINARY_DIR}/package/halquant-config-version.cmake"
+        DESTINATION "${config_dir}")
+
+file(RELATIVE_PATH pc_to_include_dir
+     "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+list(JOIN halquant_system_libraries " -l" pc_system_libraries)
+configure_file(cmake/halquant.pc.in package/halquant.pc @ONLY)
+install(FILES "${PROJECT_BINARY_DIR}/package/halquant.pc"
+        DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")

@@ -1,0 +1,62 @@
+# The libraries that users link. Both hold one object, in which the runtime and the kernels are
+# already linked and every symbol but the C ABI's is local. Hidden visibility would not do that for
+# the static library: a hidden symbol can still clash with, or be replaced by, another library's.
+
+# Appends to `out` the project's static libraries that `target` needs, directly or not.
+function(halquant_collect_archives target out)
+  get_target_property(type ${target} TYPE)
+  if(type STREQUAL "STATIC_LIBRARY")
+    list(APPEND ${out} ${target})
+  endif()
+  get_target_property(needed ${target} INTERFACE_LINK_LIBRARIES)
+  list(TRANSFORM needed REPLACE "^\\$<LINK_ONLY:(.*)>$" "\\1")
+  foreach(library IN LISTS needed)
+    if(TARGET "${library}" AND NOT library IN_LIST ${out})
+      halquant_collect_archives(${library} ${out})
+    endif()
+  endforeach()
+  set(${out} ${${out}} PARENT_SCOPE)
+endfunction()
+
+set(archives "")
+halquant_collect_archives(halquant archives)
+list(TRANSFORM archives REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archive_files)
+
+set(package_dir "${PROJECT_BINARY_DIR}/package")
+set(object "${package_dir}/halquant.o")
+file(MAKE_DIRECTORY "${package_dir}")
+# Dissolving the section groups keeps a program's linker from trading our inline functions, which
+# are local by then, for its own copies.
+add_custom_command(
+  OUTPUT "${object}"
+  COMMAND "${CMAKE_LINKER}" --relocatable --force-group-allocation -o "${object}"
+          --whole-archive ${archive_files}
+  COMMAND "${CMAKE_OBJCOPY}" --wildcard --keep-global-symbol=hq_* "${object}"
+  DEPENDS ${archives}
+  COMMENT "Linking the runtime and the kernels into one object"
+  VERBATIM)
+add_custom_target(halquant_object DEPENDS "${object}")
+
+add_library(halquant_shared SHARED "${object}")
+add_library(halquant_static STATIC "${object}")
+add_library(halquant::halquant_static ALIAS halquant_static)
+add_custom_target(halquant_libraries)
+add_dependencies(halquant_libraries halquant_shared halquant_static)
+
+# Named in full, so that a C compiler can link the static library.
+set(halquant_system_libraries stdc++ m pthread ${CMAKE_DL_LIBS})
+foreach(library IN ITEMS halquant_shared halquant_static)
+  add_dependencies(${library} halquant_object)
+  target_link_libraries(${library} PRIVATE ${halquant_system_libraries})
+  target_include_directories(${library} INTERFACE
+    "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>")
+  set_target_properties(${library} PROPERTIES
+    OUTPUT_NAME halquant LINKER_LANGUAGE C
+    ARCHIVE_OUTPUT_DIRECTORY "${package_dir}" LIBRARY_OUTPUT_DIRECTORY "${package_dir}")
+endforeach()
+
+# The ABI only ever grows, so the name that programs record never changes.
+set_target_properties(halquant_shared PROPERTIES
+  EXPORT_NAME halquant VERSION ${PROJECT_VERSION} SOVERSION 0)
+# The pool's threads are never joined, so dlclose() must leave their code in place.
+target_link_options(halquant_shared PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
