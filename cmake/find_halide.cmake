@@ -1,5 +1,12 @@
-# Finds Halide in the wheel of the local environment, unless Halide_DIR names another.
-if(NOT Halide_DIR)
+# Finds Halide in its wheel, unless Halide_DIR names another: under pip in the build's environment,
+# and otherwise in .venv.
+if(NOT Halide_DIR AND SKBUILD)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c
+            "import importlib.metadata as m; print(m.distribution('halide').locate_file('halide'))"
+    OUTPUT_VARIABLE wheel OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  list(PREPEND CMAKE_PREFIX_PATH "${wheel}/lib64/cmake")
+elseif(NOT Halide_DIR)
   file(GLOB wheel_configs "${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-packages/halide/lib64/cmake")
   list(APPEND CMAKE_PREFIX_PATH ${wheel_configs})
 endif()

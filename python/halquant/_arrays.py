@@ -1,0 +1,21 @@
+"""Chooses who runs a call, by the kind of its arrays."""
+
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from halquant import _native
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
+
+Array = TypeVar("Array", "Tensor", "NDArray[Any]")
+
+
+def operators_for(*arrays: object, differentiable: bool = False) -> Any:
+    """The extension or `torch.ops.halquant`, which have the same functions."""
+    if not hasattr(arrays[0], "__torch_function__"):
+        return _native
+    # torch.compile runs an import statement for real, so this may be the first use of it.
+    from halquant._dispatch import operators_for_tensors
+
+    return operators_for_tensors(arrays, differentiable)

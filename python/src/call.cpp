@@ -1,0 +1,109 @@
+#include "call.h"
+
+namespace halquant::python {
+namespace {
+
+bool is_readable(const View& view, Layout layout) {
+  const hq_tensor& tensor = view.tensor;
+  if (tensor.dtype == kForeignDType) return true;  // The runtime refuses it unread.
+  const uintptr_t element_bytes = hq_dtype_bits(tensor.dtype) / 8;
+  if (!view.is_literal || reinterpret_cast<uintptr_t>(tensor.data) % element_bytes != 0) {
+    return false;
+  }
+  if (layout == Layout::kAny) return true;
+  int64_t dense_stride = 1;
+  for (int32_t dim = tensor.rank - 1; dim >= 0; dim--) {
+    if (tensor.sizes[dim] > 1 && tensor.strides[dim] != dense_stride) return false;
+    if (layout == Layout::kRows) break;
+    dense_stride *= tensor.sizes[dim];
+  }
+  return true;
+}
+
+PyObject* exception_for(hq_status status) {
+  switch (status) {
+    case HQ_ERROR_DTYPE:
+      return PyExc_TypeError;
+    case HQ_ERROR_DEVICE:
+      return PyExc_RuntimeError;
+    case HQ_ERROR_SYSTEM:
+      return PyExc_MemoryError;
+    default:
+      return PyExc_ValueError;
+  }
+}
+
+}  // namespace
+
+Call::Call(nb::handle first)
+    : framework_(nb::hasattr(first, "__torch_function__") ? torch() : numpy()), first_(first) {}
+
+View Call::view(const char* name, nb::handle object, hq_dtype bytes_as) {
+  View result = framework_.view(name, object);
+  if (result.tensor.dtype == HQ_HIF8) result.tensor.dtype = bytes_as;
+  if (result.tensor.dtype == kForeignDType) {
+    foreign_dtypes_.emplace_back(name, nb::str(object.attr("dtype")).c_str());
+  }
+  if (!std::exchange(has_device_, true)) context_.device = result.tensor.device;
+  return result;
+}
+
+Array Call::readable(const char* name, nb::handle object, Layout layout, hq_dtype bytes_as) {
+  const View given = view(name, object, bytes_as);
+  if (is_readable(given, layout)) return {nb::borrow(object), given.tensor};
+  const nb::object copy = framework_.contiguous_copy(object);
+  return {copy, view(name, copy, bytes_as).tensor};
+}
+
+Array Call::input(const char* name, nb::handle object, Layout layout) {
+  return readable(name, object, layout, kForeignDType);
+}
+
+Array Call::input_codes(const char* name, nb::handle object, hq_dtype format) {
+  return readable(name, object, Layout::kRows, format);
+}
+
+Array Call::output(const char* name, nb::handle object, hq_dtype format) {
+  const View given = view(name, object, format);
+  if (!given.is_literal && given.tensor.dtype != kForeignDType) {
+    throw std::invalid_argument(std::string(name) +
+                                " is a byte-swapped, packed or negated view; an output must not be");
+  }
+  framework_.announce_write(name, object);
+  return {nb::borrow(object), given.tensor};
+}
+
+Array Call::allocate(hq_tensor description) const {
+  nb::object object = framework_.allocate(description, first_);
+  return {std::move(object), description};
+}
+
+Array Call::allocate_like(const Array& model, hq_dtype dtype) const {
+  hq_tensor description;
+  check(hq_tensor_init(&description, nullptr, dtype, context_.device, model.tensor.rank,
+                       model.tensor.sizes));
+  return allocate(description);
+}
+
+Array Call::allocate_like(const Array& model) const {
+  // The runtime will refuse the model, and say what it must be, before it looks at any output.
+  if (model.tensor.dtype == kForeignDType) return {};
+  return allocate_like(model, model.tensor.dtype);
+}
+
+void Call::check(hq_status status) const {
+  if (status == HQ_OK) return;
+  std::string message = hq_last_error();
+  // The runtime can only give the number of a dtype that it does not know.
+  for (const auto& [name, dtype] : foreign_dtypes_) {
+    const std::string start = std::string(" ") + name + " has dtype ";
+    const std::string numbered = start + std::to_string(kForeignDType);
+    if (const size_t at = message.find(numbered); at != std::string::npos) {
+      message.replace(at, numbered.size(), start + dtype);
+    }
+  }
+  PyErr_SetString(exception_for(status), message.c_str());
+  throw nb::python_error();
+}
+
+}  // namespace halquant::python

@@ -1,0 +1,72 @@
+// One call of the C ABI from Python: its arrays, its context and its errors.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "framework.h"
+
+namespace halquant::python {
+
+// The strides that a kernel needs of an input. One that lacks them is copied.
+enum class Layout { kAny, kRows, kContiguous };
+
+// Keeps the memory of `tensor` alive.
+struct Array {
+  nb::object object;
+  hq_tensor tensor;
+};
+
+class Call {
+ public:
+  // The first array chooses the framework. The first one read chooses the device.
+  explicit Call(nb::handle first);
+
+  Array input(const char* name, nb::handle object, Layout layout = Layout::kRows);
+
+  // As input(), but uint8 is allowed, and stands for `format`.
+  Array input_codes(const char* name, nb::handle object, hq_dtype format);
+
+  // An array of the caller's to write into. With a `format`, uint8 stands for it.
+  Array output(const char* name, nb::handle object, hq_dtype format = kForeignDType);
+
+  Array allocate(hq_tensor description) const;
+  Array allocate_like(const Array& model, hq_dtype dtype) const;
+  Array allocate_like(const Array& model) const;
+
+  // Turns a failure into a Python exception.
+  void check(hq_status status) const;
+
+  // Calls function(context, arguments...) without the GIL.
+  template <typename Function, typename... Arguments>
+  void run(Function function, const Arguments&... arguments) {
+    framework_.prepare(context_);
+    hq_status status = HQ_OK;
+    {
+      const nb::gil_scoped_release released;
+      status = function(&context_, for_abi(arguments)...);
+    }
+    check(status);
+  }
+
+ private:
+  static const hq_tensor* for_abi(const Array& array) {
+    return array.object ? &array.tensor : nullptr;
+  }
+  template <typename Options>
+  static const Options* for_abi(const Options& options) {
+    return &options;
+  }
+
+  View view(const char* name, nb::handle object, hq_dtype bytes_as);
+  Array readable(const char* name, nb::handle object, Layout layout, hq_dtype bytes_as);
+
+  const Framework& framework_;
+  nb::handle first_;
+  hq_context context_ = HQ_CONTEXT_INIT;
+  bool has_device_ = false;
+  std::vector<std::pair<const char*, std::string>> foreign_dtypes_;  // By argument.
+};
+
+}  // namespace halquant::python
