@@ -12,7 +12,9 @@ def _symmetric(eps: float, min_v: float, max_v: float) -> tuple[float, float, fl
     return real("eps", eps), real("min_v", min_v), real("max_v", max_v)
 
 
-def _asymmetric(group_size: int, bit: int, eps: float, clip: float) -> tuple[int, int, float, float]:
+def _asymmetric(
+    group_size: int, bit: int, eps: float, clip: float
+) -> tuple[int, int, float, float]:
     sizes = integer("group_size", group_size, 64), integer("bit", bit)
     return *sizes, real("eps", eps), real("clip_val", clip)
 

@@ -1,0 +1,79 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import halquant
+import pytest
+import torch
+from cases import every_case
+from conftest import NEEDS_GPU
+from support import assert_same_bytes, map_tensors, run_python
+
+pytestmark = NEEDS_GPU
+
+
+def overwrite(arguments, replacements):
+    for tensor, replacement in zip(arguments, replacements, strict=True):
+        if isinstance(tensor, torch.Tensor):
+            tensor.copy_(replacement)
+
+
+@every_case
+def test_runs_on_the_current_stream(case):
+    arguments, later = case.arguments("cuda"), case.arguments("cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        case(*arguments)  # Loading a kernel, or getting memory, may wait for the device.
+        torch.cuda._sleep(100_000_000)
+        overwrite(arguments, later)
+        results = case(*arguments)  # On another stream, this would read the old values.
+    torch.cuda.synchronize()
+    assert_same_bytes(results, case.expected(*later))
+
+
+@every_case
+def test_graph_capture(case):
+    arguments, later = case.arguments("cuda"), case.arguments("cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = case(*arguments)
+    overwrite(arguments, later)
+    graph.replay()
+    assert_same_bytes(results, case.expected(*later))
+
+
+def test_the_first_call_of_all_may_be_captured():
+    printed = run_python("""
+        import halquant, torch
+        x = torch.zeros(1, 4, device="cuda")
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            scales, _ = halquant.fp8_quant(x)
+        x.fill_(896)
+        graph.replay()
+        print(scales.item())
+    """)
+    assert printed == "2.0\n"
+
+
+def test_a_compiled_layer_trains_in_graphs():
+    layer = halquant.nn.QATLinear(128, 32, device="cuda", scheme=halquant.nn.PerGroup())
+    compiled = torch.compile(layer, fullgraph=True, mode="reduce-overhead")
+    for _ in range(4):  # It warms up, records, and then replays.
+        x = torch.randn(8, 128, device="cuda")
+        torch.compiler.cudagraph_mark_step_begin()
+        gradients = [torch.autograd.grad(run(x).sum(), layer.scale) for run in (compiled, layer)]
+        torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-3)
+
+
+def test_a_new_thread_needs_no_set_up():
+    x = torch.randn(8, 256, device="cuda")
+    expected = halquant.quantize(x)
+    with ThreadPoolExecutor(1) as pool:
+        assert_same_bytes(pool.submit(halquant.quantize, x).result(), expected)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="fewer than two CUDA devices")
+@every_case
+def test_a_tensor_on_another_device(case):
+    arguments = map_tensors(lambda tensor: tensor.to("cuda:1"), case.arguments())
+    assert_same_bytes(case(*arguments), case.expected(*arguments))
+    assert torch.cuda.current_device() == 0

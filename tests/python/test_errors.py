@@ -1,0 +1,122 @@
+import re
+
+import halquant as hq
+import numpy as np
+import pytest
+import torch
+from cases import every_case, wanting_gradients
+from conftest import NEEDS_GPU
+from support import map_tensors, to_numpy
+
+X = torch.ones(4, 256)
+STEPS = torch.ones(4, 1)
+CODES = torch.zeros(4, 256, dtype=torch.float8_e4m3fn)
+BYTES = CODES.view(torch.uint8)
+READ_ONLY = np.broadcast_to(np.zeros(256, np.uint8), (1, 256)), np.zeros(1, np.float32)
+
+VALUE_ERRORS = {
+    "hq_quantize_outputs: options.amax_floor is -1;": lambda: hq.quantize(X, amax_floor=-1),
+    "options.format is int8; it must be e4m3 or e5m2": lambda: hq.quantize(X, "int8", (1, 128)),
+    "format is 'e3m4'; it must be one of 'e4m3',": lambda: hq.quantize(X, "e3m4"),
+    "block is (1, 64); it must be 'row',": lambda: hq.quantize(X, block=(1, 64)),
+    "block is 'column';": lambda: hq.quantize(X, block="column"),
+    "rule is ['divide'];": lambda: hq.quantize(X, rule=["divide"]),
+    "scale_layout is None;": lambda: hq.quantize(X, scale_layout=None),
+    "scale_max is 0;": lambda: hq.quantize(X, scale_max=0),
+    "scale_max is 0; it must be at least 4": lambda: hq.quantize(X, scale_max=1e-60),
+    "options.scale_max is 449;": lambda: hq.quantize(X, scale_max=449),
+    "amax_floor is too large": lambda: hq.quantize(X, amax_floor=10**400),
+    "x has rank 0;": lambda: hq.quantize(X[0, 0]),
+    "x has rank 9; it must be at most 8": lambda: hq.quantize(np.ones([1] * 9, np.float32)),
+    "scales has shape [3];": lambda: hq.quantize(X, out=(CODES, torch.ones(3))),
+    "codes has stride 4 in": lambda: hq.quantize(X, out=(CODES.view(256, 4).t(), STEPS)),
+    "scales overlaps x": lambda: hq.quantize(X, out=(CODES, X[:, 0])),
+    "codes is read-only": lambda: hq.quantize(X[:1].numpy(), out=READ_ONLY),
+    "scales is a byte-swapped": lambda: hq.quantize(
+        X.numpy(), out=(BYTES.numpy(), np.zeros(4, ">f4"))
+    ),
+    "codes has dtype uint8; format must": lambda: hq.dequantize(BYTES, STEPS),
+    "format is e5m2; it must be None or": lambda: hq.dequantize(CODES, STEPS, format="e5m2"),
+    "dtype is torch.float64;": lambda: hq.dequantize(CODES, STEPS, dtype=torch.float64),
+    "return_transpose_only is set;": lambda: hq.fp8_quant_blockwise(X, return_transpose_only=True),
+    "quant_method is '1x32';": lambda: hq.fp8_quant_blockwise(X, quant_method="1x32"),
+    "dst_dtype is 2;": lambda: hq.rms_norm_quant(X, X[0], None, X[0, 0], X[0, 0], dst_dtype=2),
+    "options.zero_point is 300;": lambda: hq.fake_quantize_per_tensor_affine(X, 1.0, 300, 0, 255),
+    "scale has shape [4, 1]; it must be [1, 1]": lambda: hq.qat_symmetric_per_tensor(X, STEPS),
+    "options.bit is 9;": lambda: hq.qat_asymmetric_per_group(X, STEPS, STEPS, 256, 9),
+    "must fit in 32 bits": lambda: hq.qat_asymmetric_per_group(X, STEPS, STEPS, 256, 2**32 + 4),
+}
+
+TYPE_ERRORS = {
+    "x has dtype torch.float64; it must be f32, f16 or bf16": lambda: hq.quantize(X.double()),
+    "x has dtype uint8; it must be f32,": lambda: hq.quantize(np.ones(4, np.uint8)),
+    "x has dtype object;": lambda: hq.fp8_quant(np.array([None])),
+    "x has dtype <U0;": lambda: hq.fp8_quant(np.ndarray(2, "U0")),
+    "x has type list; it must be a NumPy array": lambda: hq.quantize([1.0]),
+    "x must be a dense tensor": lambda: hq.quantize(X.to_sparse()),
+    "codes has dtype e4m3; it must be e5m2": lambda: hq.quantize(X, "e5m2", out=(CODES, STEPS)),
+    "out must be None or a pair": lambda: hq.quantize(X, out=CODES),
+    "amax_floor has type str; it must be a number": lambda: hq.quantize(X, amax_floor="1"),
+    "input_transpose has type str;": lambda: hq.fp8_quant_blockwise(X, input_transpose="no"),
+    "input_transpose has type ndarray;": lambda: hq.fp8_quant_blockwise(X, 0, np.ones(2)),
+    "bit has type float;": lambda: hq.qat_asymmetric_per_group(X, STEPS, STEPS, 256, 4.0),
+    "scale has type Tensor;": lambda: hq.fake_quantize_per_tensor_affine(X, X[0, 0], 0, 0, 255),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [*((ValueError, text) for text in VALUE_ERRORS), *((TypeError, text) for text in TYPE_ERRORS)],
+)
+def test_refusal(kind, message):
+    with pytest.raises(kind, match=re.escape(message)):
+        (VALUE_ERRORS | TYPE_ERRORS)[message]()
+
+
+def each_tensor_replaced(arguments, replace):
+    for index, value in enumerate(arguments):
+        if isinstance(value, torch.Tensor):
+            yield [*arguments[:index], replace(value), *arguments[index + 1 :]]
+
+
+@every_case
+def test_a_foreign_dtype_is_named_in_any_argument(case):
+    for arguments in each_tensor_replaced(
+        wanting_gradients(case, case.arguments()), lambda tensor: tensor.detach().double()
+    ):
+        with pytest.raises(TypeError, match=r"has dtype torch\.float64; it must be"):
+            case(*arguments)
+        arrays = map_tensors(
+            lambda tensor: tensor.numpy() if tensor.itemsize == 8 else to_numpy(tensor), arguments
+        )
+        with pytest.raises(TypeError, match="has dtype float64; it must be"):
+            case(*arrays)
+
+
+@every_case
+def test_what_is_no_array_is_named_in_any_argument(case):
+    for arguments in each_tensor_replaced(wanting_gradients(case, case.arguments()), lambda _: 1.5):
+        with pytest.raises(TypeError, match="has type float; it must be a"):
+            case(*arguments)
+
+
+@pytest.mark.parametrize("scale", [STEPS.numpy(), None])
+def test_tensors_go_only_with_tensors(scale):
+    with pytest.raises(TypeError, match=r"scale has type .*; it must be a PyTorch tensor"):
+        hq.qat_symmetric_per_channel(X.clone().requires_grad_(), scale)
+
+
+def test_arrays_go_only_with_arrays():
+    with pytest.raises(TypeError, match=r"scale has type .*Tensor; it must be a NumPy array"):
+        hq.qat_symmetric_per_channel(X.numpy(), STEPS)
+
+
+def test_the_dispatcher_keeps_the_kind_of_error():
+    with pytest.raises(ValueError, match=r"options\.eps is -1"):
+        hq.qat_symmetric_per_channel(X.clone().requires_grad_(), STEPS, eps=-1)
+
+
+@NEEDS_GPU
+def test_mixed_devices():
+    with pytest.raises(ValueError, match="scale is on device cpu; it must be on cuda:0"):
+        hq.qat_symmetric_per_channel(X.cuda(), STEPS)

@@ -1,0 +1,99 @@
+import os
+import runpy
+
+import formulas
+import halquant
+import host_time
+import plain_pytorch
+import pytest
+import qat_distributed
+import torch
+from support import Recorder, as_tuple
+
+NEEDS_HOPPER = pytest.mark.skipif(
+    not torch.cuda.is_available() or torch.cuda.get_device_capability()[0] != 9,
+    reason="no Hopper GPU",
+)
+
+
+def test_quickstart(capsys):
+    runpy.run_module("quickstart")
+    assert capsys.readouterr().out == "[[ 1.  -2.   0.5]\n [ 3.   0.   7. ]]\n"
+
+
+def test_quickstart_qat(capsys):
+    runpy.run_module("quickstart_qat")
+    losses = [float(line) for line in capsys.readouterr().out.splitlines()]
+    assert losses[-1] < 0.9 * losses[0]
+
+
+def test_finetuning_follows_plain_pytorch(device):
+    import qat_finetune
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    options = qat_finetune.parse(f"--device {device} --steps 5 --batch 2 --length 48".split())
+    try:
+        options.model = os.environ.get("HALQUANT_TEST_MODEL") or snapshot_download(
+            options.model, allow_patterns=["*.json", "model.safetensors"]
+        )
+    except LocalEntryNotFoundError:
+        pytest.skip(f"{options.model} cannot be downloaded; HALQUANT_TEST_MODEL may name a folder")
+
+    ours, plain = qat_finetune.compare(options)
+    qat_finetune.report(ours, plain)
+    assert ours.held_out_before == plain.held_out_before
+    assert ours.losses == pytest.approx(plain.losses, rel=0.01)
+    assert ours.held_out_after == pytest.approx(plain.held_out_after, rel=0.01)
+    assert ours.held_out_after < 0.96 * ours.held_out_before
+    assert ours.peak_bytes < plain.peak_bytes
+
+
+def test_two_processes_give_the_losses_of_one(device):
+    curves = qat_distributed.compare(device)
+    alone = curves["one process"]
+    assert alone[-1] < 0.7 * alone[0]
+    assert curves["DDP"] == pytest.approx(alone, rel=1e-5)
+    assert curves["FSDP2"] == pytest.approx(alone, rel=1e-5)
+
+
+@NEEDS_HOPPER
+@pytest.mark.parametrize("sizes", [(256, 512, 384), (132, 384, 1024), (64, 256, 640)], ids=str)
+@pytest.mark.parametrize(
+    ("name", "blocks"),
+    [("rowwise_linear", ["row", "row"]), ("blockwise_linear", [(1, 128), (128, 128)])],
+)
+def test_scaled_mm(name, blocks, sizes):
+    import scaled_mm
+
+    def uneven(rows, columns):
+        """Its blocks differ in size, so that a scale in the wrong place would show."""
+        tiles = torch.rand(-(-rows // 128), columns // 128) * 4 + 0.25
+        spread = torch.kron(tiles, torch.ones(128, 128))[:rows] * (torch.rand(rows, 1) + 0.5)
+        return (torch.randn(rows, columns) * spread).bfloat16()
+
+    m, n, k = sizes
+    inputs = uneven(m, k), uneven(n, k)
+    on_gpu = [tensor.cuda() for tensor in inputs]
+    with Recorder() as recorder:
+        product = getattr(scaled_mm, name)(*on_gpu).cpu().double()
+    working = [str(operator) for operator, _ in recorder.calls if not operator.is_view]
+    assert working == ["halquant.quantize.default"] * 2 + ["aten._scaled_mm_v2.default"]
+
+    a, b = (
+        formulas.dequantize(*formulas.quantize(tensor, block=block), block, torch.float64)
+        for tensor, block in zip(inputs, blocks, strict=True)
+    )
+    assert (product - a @ b.T).norm() < 2**-8 * product.norm()  # The product is narrowed to bf16.
+    assert (product - inputs[0].double() @ inputs[1].double().T).norm() < 0.05 * product.norm()
+
+
+def test_host_time_compares_like_with_like(capsys):
+    for name, arguments in host_time.small_calls("cpu"):
+        if formula := getattr(plain_pytorch, name, None):
+            results = (as_tuple(call(*arguments)) for call in (getattr(halquant, name), formula))
+            torch.testing.assert_close(*results, rtol=0, atol=0)
+
+    host_time.main(["--device", "cpu", "--rounds", "1", "--backend", "eager"])
+    rows = capsys.readouterr().out.splitlines()[1:]
+    assert {row.split()[0] for row in rows} == set(halquant.__all__)

@@ -1,0 +1,71 @@
+import inspect
+import subprocess
+import typing
+from importlib import metadata, resources
+
+import halquant
+import pytest
+from cases import CASES
+from support import run_python
+
+SYMMETRIC = "weight, scale, eps=0.0001, min_v=-128.0, max_v=127.0"
+ASYMMETRIC = "weight, scale, offset, group_size=128, bit=4, eps=0.0001, clip_val=0.99"
+SIGNATURES = {
+    "quantize": "x, format='e4m3', block='row', rule='divide', amax_floor=0.0, *, scale_max=None, "
+    "scale_layout='plain', out=None",
+    "dequantize": "codes, scales, block='row', dtype='bfloat16', *, format=None",
+    "fp8_quant": "x",
+    "fp8_quant_blockwise": "x, epsilon=0.0, input_transpose=False, output_scale_transpose=True, "
+    "return_transpose_only=False, using_pow2_scale=True, using_ue8m0_scale=False, "
+    "quant_method='1x128', output_type='e4m3'",
+    "rms_norm_quant": "x, gamma, beta, scale, offset, epsilon=1e-06, dst_dtype='int8'",
+}
+for forward, gradient, parameters in [
+    ("fake_quantize_per_channel_affine", "dy", "x, scale, zero_point, axis, quant_min, quant_max"),
+    ("fake_quantize_per_tensor_affine", "dy", "x, scale, zero_point, quant_min, quant_max"),
+    ("qat_symmetric_per_channel", "g", SYMMETRIC),
+    ("qat_symmetric_per_tensor", "g", SYMMETRIC),
+    ("qat_asymmetric_per_group", "g", ASYMMETRIC),
+]:
+    SIGNATURES |= {forward: parameters, f"{forward}_backward": f"{gradient}, {parameters}"}
+
+
+def test_every_function_has_a_signature_here_and_a_case():
+    assert set(halquant.__all__) == set(SIGNATURES) == {case.name for case in CASES}
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_signature_annotations_and_docstring(name):
+    function = getattr(halquant, name)
+    given = inspect.signature(function).parameters
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in given.values()]
+    assert str(inspect.Signature(bare)) == f"({SIGNATURES[name]})"
+    assert set(typing.get_type_hints(function)) == {*given, "return"}
+    assert function.__doc__
+
+
+def test_is_typed_and_has_the_version_of_its_runtime():
+    assert (resources.files("halquant") / "py.typed").is_file()
+    assert halquant.__version__ == metadata.version("halquant")
+
+
+def test_extension_links_no_framework_and_exports_no_kernel():
+    def read(*command):
+        return subprocess.check_output([*command, halquant._native.__file__], text=True)
+
+    needed = [line for line in read("readelf", "--dynamic").splitlines() if "NEEDED" in line]
+    assert needed
+    assert not [line for line in needed for word in ("torch", "c10", "cuda", "omp") if word in line]
+    exported = read("nm", "--dynamic", "--defined-only")
+    assert "PyInit__native" in exported
+    assert "hq_" not in exported
+
+
+def test_numpy_calls_never_import_torch():
+    printed = run_python("""
+        import sys, numpy, halquant
+        y = halquant.dequantize(*halquant.quantize(numpy.ones(4, "float32")))
+        print(y.dtype, "torch" in sys.modules)
+        print(halquant.nn.QATLinear.__name__, "torch" in sys.modules)
+    """)
+    assert printed.splitlines() == ["bfloat16 False", "QATLinear True"]
