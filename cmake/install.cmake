@@ -2,12 +2,14 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
+if(HALQUANT_BUILD_CLI)
+  install(TARGETS halquant_cli COMPONENT program)
+endif()
+
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME libraries)
 install(DIRECTORY runtime/include/halquant TYPE INCLUDE)
 install(TARGETS halquant_shared halquant_static EXPORT halquant
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
-if(HALQUANT_BUILD_CLI)
-  install(TARGETS halquant_cli OPTIONAL)
-endif()
 
 set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/halquant")
 install(EXPORT halquant NAMESPACE halquant:: FILE halquant-config.cmake DESTINATION "${config_dir}")

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import halquant
 import plain_pytorch
 import torch
+
+import halquant
 
 CALLS_A_ROUND = 100
 ROWS, COLUMNS = 16, 256

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from halquant.nn import PerChannel, PerGroup, PerTensor, QATLinear
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
+
+from halquant.nn import PerChannel, PerGroup, PerTensor, QATLinear
 
 PROCESSES = 2
 STEPS = 10

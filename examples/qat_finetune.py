@@ -15,9 +15,10 @@ from typing import Any
 
 import plain_pytorch
 import torch
-from halquant.nn import PerGroup, QATLinear, swap_linears
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from halquant.nn import PerGroup, QATLinear, swap_linears
 
 SCHEME = PerGroup(bits=4, group_size=64)
 

@@ -1,4 +1,5 @@
 import torch
+
 from halquant.nn import PerGroup, swap_linears
 
 model = torch.nn.Sequential(torch.nn.Linear(256, 512), torch.nn.GELU(), torch.nn.Linear(512, 10))

@@ -3,10 +3,11 @@
 The codes and scales go into PyTorch's scaled matrix product as they are: `.t()` is only a view.
 """
 
-import halquant
 import torch
 from torch import Tensor
 from torch.nn.functional import ScalingType, scaled_mm
+
+import halquant
 
 
 def rowwise_linear(x: Tensor, weight: Tensor) -> Tensor:

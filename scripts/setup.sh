@@ -4,6 +4,8 @@
 
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 export PATH="$root/.venv/bin:$PATH"
+# Most of PyTorch is never imported, so bytecode is made on first use and not by pip.
+unset PYTHONDONTWRITEBYTECODE
 
 install_debian_packages() {
   if ! command -v dpkg-query >/dev/null; then
@@ -37,7 +39,6 @@ install_python_packages() {
   if ! "$root/.venv/bin/python" -m pip --version &>/dev/null; then
     python3 -m venv "$root/.venv"
   fi
-  # Most of PyTorch is never imported, so compiling all of it to bytecode would be wasted.
   "$root/.venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
     --no-deps -r "$pins"
   echo "$wanted" >"$stamp"
@@ -54,3 +55,24 @@ build() {
   fi
   cmake --build "$root/build" --target "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 } >&2 </dev/null
+
+# Builds the libraries, and installs them under the prefix $1.
+install_libraries() {
+  build halquant_libraries
+  cmake --install "$root/build" --prefix "$1" --component libraries
+} >&2
+
+# Builds a wheel from the kernels in build/, and unpacks it into build/python/site.
+build_wheel() {
+  local folder="$root/build/python"
+  install_debian_packages python3-dev
+  install_libraries "$folder/prefix"
+  install_python_packages requirements-wheel.txt
+  rm -rf "$folder/dist" "$folder/site"
+  python -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir "$folder/dist" "$root" \
+    --config-settings build-dir="$folder/cmake" \
+    --config-settings cmake.define.halquant_ROOT="$folder/prefix" \
+    --config-settings cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON \
+    --config-settings cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+  python -m zipfile --extract "$folder"/dist/*.whl "$folder/site"
+} >&2

@@ -56,7 +56,9 @@ def integer(name: str, value: Any, bits: int = 32) -> int:
 
 
 def flag(name: str, value: Any) -> bool:
-    if value not in (False, True):
+    if isinstance(value, bool):
+        return value
+    if getattr(value, "ndim", 0) > 0 or value not in (0, 1):
         raise _wrong_type(name, value, "True or False")
     return bool(value)
 

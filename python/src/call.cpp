@@ -42,7 +42,7 @@ View Call::view(const char* name, nb::handle object, hq_dtype bytes_as) {
   View result = framework_.view(name, object);
   if (result.tensor.dtype == HQ_HIF8) result.tensor.dtype = bytes_as;
   if (result.tensor.dtype == kForeignDType) {
-    foreign_dtypes_.emplace_back(name, nb::str(object.attr("dtype")).c_str());
+    foreign_dtypes_.emplace_back(name, nb::str("{}").format(object.attr("dtype")).c_str());
   }
   if (!std::exchange(has_device_, true)) context_.device = result.tensor.device;
   return result;

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import formulas
-import halquant
 import pytest
 import static_formulas
 import torch
 from support import as_tuple, map_tensors
+
+import halquant
 
 
 @dataclass

@@ -1,8 +1,9 @@
-import halquant
 import pytest
 import torch
 from cases import every_case, every_differentiable_case, expected_gradients, wanting_gradients
 from support import assert_same_bytes, run_python
+
+import halquant
 
 
 @every_case

@@ -1,11 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
 
-import halquant
 import pytest
 import torch
 from cases import every_case
 from conftest import NEEDS_GPU
 from support import assert_same_bytes, map_tensors, run_python
+
+import halquant
 
 pytestmark = NEEDS_GPU
 

@@ -1,12 +1,13 @@
 import re
 
-import halquant as hq
 import numpy as np
 import pytest
 import torch
 from cases import every_case, wanting_gradients
 from conftest import NEEDS_GPU
 from support import map_tensors, to_numpy
+
+import halquant as hq
 
 X = torch.ones(4, 256)
 STEPS = torch.ones(4, 1)

@@ -2,13 +2,14 @@ import os
 import runpy
 
 import formulas
-import halquant
 import host_time
 import plain_pytorch
 import pytest
 import qat_distributed
 import torch
 from support import Recorder, as_tuple
+
+import halquant
 
 NEEDS_HOPPER = pytest.mark.skipif(
     not torch.cuda.is_available() or torch.cuda.get_device_capability()[0] != 9,

@@ -4,8 +4,9 @@ import re
 import plain_pytorch
 import pytest
 import torch
-from halquant.nn import PerChannel, PerGroup, PerTensor, QATLinear, swap_linears
 from torch import nn
+
+from halquant.nn import PerChannel, PerGroup, PerTensor, QATLinear, swap_linears
 
 every_scheme = pytest.mark.parametrize(
     "scheme",

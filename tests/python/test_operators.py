@@ -2,7 +2,6 @@
 
 import itertools
 
-import halquant
 import pytest
 import torch
 from cases import (
@@ -15,13 +14,21 @@ from cases import (
 )
 from support import Recorder, as_tuple, assert_same_bytes, map_tensors
 
+import halquant
+
 
 def assert_passes_opcheck(call):
     with Recorder() as recorder:
         call()
     ((operator, arguments),) = recorder.calls
     assert operator.namespace == "halquant"
-    assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+    checks = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
+    # PyTorch's schema check does arithmetic on the inputs, which it cannot in FP8. The same
+    # operator gets that check with codes in uint8.
+    if arguments[0].dtype != torch.float8_e4m3fn:
+        checks.append("test_schema")
+    results = torch.library.opcheck(operator, arguments, test_utils=checks)
+    assert results == dict.fromkeys(checks, "SUCCESS")
 
 
 @every_case
@@ -131,6 +138,7 @@ def test_a_default_device_does_not_move_the_outputs():
     assert_same_bytes(results, halquant.quantize(x))
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_vmap():
     x = torch.randn(3, 4, 8)
     assert_same_bytes(torch.vmap(halquant.quantize)(x, format="int8"), halquant.quantize(x, "int8"))

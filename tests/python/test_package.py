@@ -3,10 +3,11 @@ import subprocess
 import typing
 from importlib import metadata, resources
 
-import halquant
 import pytest
 from cases import CASES
 from support import run_python
+
+import halquant
 
 SYMMETRIC = "weight, scale, eps=0.0001, min_v=-128.0, max_v=127.0"
 ASYMMETRIC = "weight, scale, offset, group_size=128, bit=4, eps=0.0001, clip_val=0.99"

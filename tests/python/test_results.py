@@ -3,13 +3,14 @@
 import tracemalloc
 
 import formulas
-import halquant
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
 from cases import every_case
 from support import as_tuple, assert_same_bytes, bits, map_tensors, to_numpy, to_torch
+
+import halquant
 
 
 def through_numpy(case, arguments):

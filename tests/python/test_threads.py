@@ -3,11 +3,12 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import halquant
 import numpy as np
 import pytest
 import torch
 from support import assert_same_bytes, run_python
+
+import halquant
 
 WATCH_THREADS = """
     import json, os, pathlib, torch, halquant
