@@ -9,7 +9,7 @@ import halquant
 @every_case
 def test_one_graph_serves_every_shape(case, device):
     compiled = torch.compile(lambda *arguments: case(*arguments), fullgraph=True, dynamic=True)
-    for attempt, (rows, columns) in enumerate([(134, 672), (301, 1120), (515, 2080)]):
+    for attempt, (rows, columns) in enumerate([(518, 672), (645, 1120), (1031, 800)]):
         arguments = case.arguments(device, rows, columns)
         with torch.compiler.set_stance("fail_on_recompile" if attempt else "default"):
             assert_same_bytes(compiled(*arguments), case.expected(*arguments))
