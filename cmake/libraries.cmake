@@ -2,24 +2,31 @@
 # already linked and every symbol but the C ABI's is local. Hidden visibility would not do that for
 # the static library: a hidden symbol can still clash with, or be replaced by, another library's.
 
-# Appends to `out` the project's static libraries that `target` needs, directly or not.
-function(halquant_collect_archives target out)
-  get_target_property(type ${target} TYPE)
+# Walks all that `target` links. The project's own libraries go to `archives`, and the others to
+# `halquant_system_libraries` and `link_dirs`.
+function(halquant_collect_libraries target)
+  get_property(type TARGET ${target} PROPERTY TYPE)
+  get_property(dirs TARGET ${target} PROPERTY INTERFACE_LINK_DIRECTORIES)
+  get_property(needed TARGET ${target} PROPERTY INTERFACE_LINK_LIBRARIES)
   if(type STREQUAL "STATIC_LIBRARY")
-    list(APPEND ${out} ${target})
+    list(APPEND archives ${target})
   endif()
-  get_target_property(needed ${target} INTERFACE_LINK_LIBRARIES)
+  list(APPEND link_dirs ${dirs})
   list(TRANSFORM needed REPLACE "^\\$<LINK_ONLY:(.*)>$" "\\1")
   foreach(library IN LISTS needed)
-    if(TARGET "${library}" AND NOT library IN_LIST ${out})
-      halquant_collect_archives(${library} ${out})
+    if(TARGET "${library}" AND NOT library IN_LIST archives)
+      halquant_collect_libraries(${library})
+    elseif(NOT TARGET "${library}" AND library MATCHES "^[a-z]")
+      list(APPEND halquant_system_libraries ${library})
     endif()
   endforeach()
-  set(${out} ${${out}} PARENT_SCOPE)
+  return(PROPAGATE archives halquant_system_libraries link_dirs)
 endfunction()
 
 set(archives "")
-halquant_collect_archives(halquant archives)
+set(link_dirs "")
+set(halquant_system_libraries stdc++ m pthread) # Named, so that a C compiler can link them.
+halquant_collect_libraries(halquant)
 list(TRANSFORM archives REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archive_files)
 
 set(package_dir "${PROJECT_BINARY_DIR}/package")
@@ -43,11 +50,10 @@ add_library(halquant::halquant_static ALIAS halquant_static)
 add_custom_target(halquant_libraries)
 add_dependencies(halquant_libraries halquant_shared halquant_static)
 
-# Named in full, so that a C compiler can link the static library.
-set(halquant_system_libraries stdc++ m pthread ${CMAKE_DL_LIBS})
 foreach(library IN ITEMS halquant_shared halquant_static)
   add_dependencies(${library} halquant_object)
   target_link_libraries(${library} PRIVATE ${halquant_system_libraries})
+  target_link_directories(${library} PUBLIC ${link_dirs})
   target_include_directories(${library} INTERFACE
     "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>")
   set_target_properties(${library} PROPERTIES

@@ -1,6 +1,7 @@
 """Trains a model of QAT layers in one process, and in two under DDP and FSDP2.
 
-Prints the three loss curves. Two processes each take half of every batch, so the curves agree.
+Prints the three loss curves. The one process adds up the gradients of the same two halves of the
+batch: sums in another order would now and then tip a weight over to its next level.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from halquant.nn import PerChannel, PerGroup, PerTensor, QATLinear
@@ -31,20 +33,39 @@ def make_model(device: str) -> torch.nn.Sequential:
     ).to(device)
 
 
-def train(model: torch.nn.Module, device: str, rank: int = 0, processes: int = 1) -> torch.Tensor:
-    """Returns the loss of each step on this process's share of the batch."""
-    x = torch.randn(64, 64, generator=torch.Generator().manual_seed(1))
-    x = x.chunk(processes)[rank].to(device)
+def make_sharded(device: str) -> torch.nn.Module:
+    """As for a model that is too large for one device: shard first, then load float weights."""
+    model = make_model("meta")
+    layers = [layer for layer in model if isinstance(layer, QATLinear)]
+    mesh = init_device_mesh(device, (PROCESSES,))
+    for module in [*layers, model]:
+        fully_shard(module, mesh=mesh)
+    model.to_empty(device=device)
+    checkpoint = {
+        name: distribute_tensor(value, mesh, [Shard(0)], src_data_rank=None)
+        for name, value in make_model("cpu").state_dict().items()
+        if name.endswith(("weight", "bias"))
+    }
+    model.load_state_dict(checkpoint, strict=False)
+    for layer in layers:
+        layer.reset_quantizer()
+    return model
+
+
+def train(model: torch.nn.Module, device: str, shares: range) -> torch.Tensor:
+    """Returns the mean loss of each step over the given shares of the batch."""
+    batch = torch.randn(PROCESSES, 32, 64, generator=torch.Generator().manual_seed(1)).to(device)
     # Unlike Adam, SGD would show a gradient that had been summed and not averaged.
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
-    losses = []
-    for _ in range(STEPS):
-        loss = torch.nn.functional.mse_loss(model(x), x[:, :5] + 1)
+    losses = torch.zeros(STEPS, device=device)
+    for step in range(STEPS):
         optimizer.zero_grad()
-        loss.backward()
+        for x in batch[shares]:
+            loss = (model(x) - x[:, :5] - 1).square().mean() / len(shares)
+            loss.backward()
+            losses[step] += loss.detach()
         optimizer.step()
-        losses.append(loss.detach())
-    return torch.stack(losses)
+    return losses
 
 
 def worker(rank: int, device: str, folder: Path) -> None:
@@ -55,15 +76,10 @@ def worker(rank: int, device: str, folder: Path) -> None:
     backend = "nccl" if device == "cuda" and torch.cuda.device_count() >= PROCESSES else "gloo"
     dist.init_process_group(backend, f"file://{folder}/store", rank=rank, world_size=PROCESSES)
 
-    sharded = make_model(device)
-    mesh = init_device_mesh(device, (PROCESSES,))
-    for module in [*(layer for layer in sharded if isinstance(layer, QATLinear)), sharded]:
-        fully_shard(module, mesh=mesh)
-    models = {"DDP": DistributedDataParallel(make_model(device)), "FSDP2": sharded}
-
+    models = {"DDP": DistributedDataParallel(make_model(device)), "FSDP2": make_sharded(device)}
     curves = {}
     for engine, model in models.items():
-        losses = train(model, device, rank, PROCESSES)
+        losses = train(model, device, range(rank, rank + 1))
         dist.all_reduce(losses)
         curves[engine] = (losses / PROCESSES).tolist()
     if rank == 0:
@@ -76,7 +92,7 @@ def compare(device: str) -> dict[str, list[float]]:
     with tempfile.TemporaryDirectory() as folder:
         torch.multiprocessing.start_processes(worker, (device, Path(folder)), PROCESSES)
         curves = torch.load(Path(folder) / "curves")
-    return {"one process": train(make_model(device), device).tolist(), **curves}
+    return {"one process": train(make_model(device), device, range(PROCESSES)).tolist(), **curves}
 
 
 if __name__ == "__main__":

@@ -11,19 +11,16 @@ from halquant import _native
 
 
 def operators_for_tensors(arrays: tuple[Any, ...], differentiable: bool) -> Any:
+    for array in arrays:
+        if not hasattr(array, "__torch_function__"):
+            return _native  # which refuses it by name
     if torch.compiler.is_compiling() or has_torch_function(arrays):
         return torch.ops.halquant
-    needs_dispatcher = (
-        _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _get_tracing_state()
-    )
+    if _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _get_tracing_state():
+        return torch.ops.halquant
     records_gradients = differentiable and torch.is_grad_enabled()
     for array in arrays:
-        if not isinstance(array, torch.Tensor):
-            return _native  # which refuses it by name
-        if (
-            (type(array) is not torch.Tensor and type(array) is not torch.nn.Parameter)
-            or array.is_meta
-            or (records_gradients and array.requires_grad)
-        ):
-            needs_dispatcher = True
-    return torch.ops.halquant if needs_dispatcher else _native
+        is_plain = type(array) is torch.Tensor or type(array) is torch.nn.Parameter
+        if not is_plain or array.is_meta or (records_gradients and array.requires_grad):
+            return torch.ops.halquant
+    return _native

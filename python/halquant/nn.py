@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -74,6 +74,20 @@ def _count_scales(scheme: Scheme, in_features: int, out_features: int) -> int:
     return out_features * (in_features // scheme.group_size)
 
 
+def _gathered(parameter: Tensor) -> Tensor:
+    """FSDP2 shards a weight and its scales each by itself, so their shards need not line up."""
+    return parameter.full_tensor() if hasattr(parameter, "full_tensor") else parameter
+
+
+def _assign(parameter: Any, whole: Tensor) -> None:
+    if hasattr(parameter, "full_tensor"):
+        from torch.distributed.tensor import distribute_tensor
+
+        mesh, placements = parameter.device_mesh, parameter.placements
+        whole = distribute_tensor(whole, mesh, placements, src_data_rank=None)
+    parameter.copy_(whole)
+
+
 class QATLinear(torch.nn.Linear):
     """A linear layer whose weight is rounded to the levels of `scheme` in every forward pass.
 
@@ -122,21 +136,24 @@ class QATLinear(torch.nn.Linear):
 
     @torch.no_grad()
     def reset_quantizer(self) -> None:
-        """Fits the levels to the range of the present weights, so that none of them is clipped."""
+        """Fits the levels to the range of the present weights, so that none of them is clipped.
+
+        On a sharded layer, every process must call this.
+        """
         scheme = self.scheme
         if self.weight.numel() == 0:
             self.scale.fill_(1)
             return
-        blocks = self.weight.reshape(len(self.scale), -1)
+        blocks = _gathered(self.weight).reshape(len(self.scale), -1)
         low, high = blocks.amin(1, keepdim=True).float(), blocks.amax(1, keepdim=True).float()
         half_levels = 2 ** (scheme.bits - 1)
         if isinstance(scheme, PerGroup) and self.offset is not None:
-            self.offset.copy_((high + low) / 2)
+            _assign(self.offset, (high + low) / 2)
             scale = (high - low) / 2 / min(half_levels - 0.5, half_levels * scheme.clip_val)
         else:
             scale = torch.maximum(high / (half_levels - 1), -low / half_levels)
         # A scale at or below eps would never get a gradient.
-        self.scale.copy_(scale.clamp(min=2 * scheme.eps))
+        _assign(self.scale, scale.clamp(min=2 * scheme.eps))
 
     def quantized_weight(self) -> Tensor:
         """The rounded weight that the forward pass uses."""

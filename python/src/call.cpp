@@ -66,8 +66,8 @@ Array Call::input_codes(const char* name, nb::handle object, hq_dtype format) {
 Array Call::output(const char* name, nb::handle object, hq_dtype format) {
   const View given = view(name, object, format);
   if (!given.is_literal && given.tensor.dtype != kForeignDType) {
-    throw std::invalid_argument(std::string(name) +
-                                " is a byte-swapped, packed or negated view; an output must not be");
+    throw std::invalid_argument(
+        std::string(name) + " is a byte-swapped, packed or negated view; an output must not be");
   }
   framework_.announce_write(name, object);
   return {nb::borrow(object), given.tensor};

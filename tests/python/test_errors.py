@@ -103,7 +103,8 @@ def test_what_is_no_array_is_named_in_any_argument(case):
 
 @pytest.mark.parametrize("scale", [STEPS.numpy(), None])
 def test_tensors_go_only_with_tensors(scale):
-    with pytest.raises(TypeError, match=r"scale has type .*; it must be a PyTorch tensor"):
+    message = r"scale has type .*; it must be a PyTorch tensor"
+    with pytest.raises(TypeError, match=message), torch.device("cpu"):
         hq.qat_symmetric_per_channel(X.clone().requires_grad_(), scale)
 
 
