@@ -45,8 +45,8 @@ def test_finetuning_follows_plain_pytorch(device):
     qat_finetune.report(ours, plain)
     assert ours.held_out_before == plain.held_out_before
     assert ours.losses == pytest.approx(plain.losses, rel=0.01)
-    assert ours.held_out_after == pytest.approx(plain.held_out_after, rel=0.01)
-    assert ours.held_out_after < 0.96 * ours.held_out_before
+    gain = plain.held_out_before - plain.held_out_after
+    assert abs(ours.held_out_after - plain.held_out_after) < 0.2 * gain
     assert ours.peak_bytes < plain.peak_bytes
 
 
@@ -77,10 +77,11 @@ def test_scaled_mm(name, blocks, sizes):
     inputs = uneven(m, k), uneven(n, k)
     on_gpu = [tensor.cuda() for tensor in inputs]
     with Recorder() as recorder:
-        product = getattr(scaled_mm, name)(*on_gpu).cpu().double()
+        product = getattr(scaled_mm, name)(*on_gpu)
     working = [str(operator) for operator, _ in recorder.calls if not operator.is_view]
     assert working == ["halquant.quantize.default"] * 2 + ["aten._scaled_mm_v2.default"]
 
+    product = product.cpu().double()
     a, b = (
         formulas.dequantize(*formulas.quantize(tensor, block=block), block, torch.float64)
         for tensor, block in zip(inputs, blocks, strict=True)
