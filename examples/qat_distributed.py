@@ -1,6 +1,6 @@
 """Trains a model of QAT layers in one process, and in two under DDP and FSDP2.
 
-Prints the three loss curves. The one process adds up the gradients of the same two halves of the
+Prints the loss curves. The one process adds up the gradients of the same two halves of the
 batch: sums in another order would now and then tip a weight over to its next level.
 """
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
@@ -33,22 +33,24 @@ def make_model(device: str) -> torch.nn.Sequential:
     ).to(device)
 
 
-def make_sharded(device: str) -> torch.nn.Module:
-    """As for a model that is too large for one device: shard first, then load float weights."""
-    model = make_model("meta")
-    layers = [layer for layer in model if isinstance(layer, QATLinear)]
-    mesh = init_device_mesh(device, (PROCESSES,))
-    for module in [*layers, model]:
+def shard(model: torch.nn.Sequential, mesh: DeviceMesh) -> torch.nn.Sequential:
+    for module in [*(layer for layer in model if isinstance(layer, QATLinear)), model]:
         fully_shard(module, mesh=mesh)
-    model.to_empty(device=device)
+    return model
+
+
+def shard_and_then_load(mesh: DeviceMesh) -> torch.nn.Module:
+    """As for a model that is too large for one device, from a checkpoint of float weights."""
+    model = shard(make_model("meta"), mesh).to_empty(device=mesh.device_type)
     checkpoint = {
         name: distribute_tensor(value, mesh, [Shard(0)], src_data_rank=None)
-        for name, value in make_model("cpu").state_dict().items()
+        for name, value in make_model(mesh.device_type).state_dict().items()
         if name.endswith(("weight", "bias"))
     }
     model.load_state_dict(checkpoint, strict=False)
-    for layer in layers:
-        layer.reset_quantizer()
+    for layer in model:
+        if isinstance(layer, QATLinear):
+            layer.reset_quantizer()
     return model
 
 
@@ -76,7 +78,15 @@ def worker(rank: int, device: str, folder: Path) -> None:
     backend = "nccl" if device == "cuda" and torch.cuda.device_count() >= PROCESSES else "gloo"
     dist.init_process_group(backend, f"file://{folder}/store", rank=rank, world_size=PROCESSES)
 
-    models = {"DDP": DistributedDataParallel(make_model(device)), "FSDP2": make_sharded(device)}
+    assert dist.group.WORLD is not None
+    mesh = DeviceMesh.from_group(dist.group.WORLD, device)
+    models: dict[str, torch.nn.Module] = {
+        "DDP": DistributedDataParallel(make_model(device)),
+        "FSDP2": shard(make_model(device), mesh),
+    }
+    if device == "cpu" or backend == "nccl":  # Gloo crashes if it gathers a DTensor on a GPU.
+        models["FSDP2, loaded late"] = shard_and_then_load(mesh)
+
     curves = {}
     for engine, model in models.items():
         losses = train(model, device, range(rank, rank + 1))
@@ -99,4 +109,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     for name, curve in compare(parser.parse_args().device).items():
-        print(f"{name:<12}", *(f"{loss:.6f}" for loss in curve))
+        print(f"{name:<20}", *(f"{loss:.6f}" for loss in curve))

@@ -16,6 +16,6 @@ def operators_for(*arrays: object, differentiable: bool = False) -> Any:
     if not hasattr(arrays[0], "__torch_function__"):
         return _native
     # torch.compile runs an import statement for real, so this may be the first use of it.
-    from halquant._dispatch import operators_for_tensors
+    import halquant._dispatch as dispatch
 
-    return operators_for_tensors(arrays, differentiable)
+    return dispatch.operators_for_tensors(arrays, differentiable)

@@ -46,6 +46,8 @@ def real(name: str, value: Any) -> float:
 
 
 def integer(name: str, value: Any, bits: int = 32) -> int:
+    if isinstance(value, int) and -(2**31) <= value < 2**31:
+        return value
     if not is_integer(value):
         raise _wrong_type(name, value, "an integer")
     result = int(value)
@@ -71,9 +73,11 @@ def choice(name: str, value: object, choices: Mapping[str, _Value]) -> _Value:
 
 def dtype_name(name: str, value: object, choices: Mapping[str, str]) -> str:
     """Takes a dtype of PyTorch or NumPy, a NumPy scalar type, or either kind of name."""
+    if isinstance(value, str) and value in choices:
+        return value
     spelled = value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.")
     for ours, theirs in choices.items():
-        if spelled in (ours, theirs):
+        if spelled == theirs:
             return ours
     raise _wrong_choice(name, value, choices)
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "dlpack_exchange.h"
 #include "framework.h"
 
 namespace halquant::python {
@@ -29,6 +30,8 @@ void run_on_torch_threads(void* context, int32_t workers, void (*work)(void*), v
   openmp_parallel(join, &job, static_cast<unsigned>(static_cast<hq_context*>(context)->threads), 0);
 }
 
+// Reading and allocating tensors is most of a small call's time, so each has a shortcut. Where
+// PyTorch lacks one, its public interface does the same.
 class Torch final : public Framework {
  public:
   Torch() {
@@ -46,16 +49,7 @@ class Torch final : public Framework {
     View view{.is_literal = !nb::cast<bool>(array.attr("is_neg")())};
     hq_tensor& tensor = view.tensor;
     tensor.dtype = code_of(array.attr("dtype"));
-    tensor.device = device_of(name, array);
-    try {
-      tensor.data = read_address(array.attr("data_ptr")());
-      tensor.rank = read_dimensions(name, array.attr("shape"), tensor.sizes);
-      read_dimensions(name, array.attr("stride")(), tensor.strides);
-    } catch (nb::python_error& error) {
-      if (!error.matches(PyExc_RuntimeError)) throw;
-      nb::raise_from(error, PyExc_TypeError, "%s must be a dense tensor, not sparse or nested",
-                     name);
-    }
+    if (!describe_by_shortcut(array, tensor)) describe(name, array, tensor);
     return view;
   }
 
@@ -66,9 +60,14 @@ class Torch final : public Framework {
 
   nb::object allocate(hq_tensor& tensor, nb::handle neighbour) const override {
     const auto index = std::ranges::find(kDTypes, tensor.dtype, &DType::code) - kDTypes.begin();
-    nb::object array = empty_strided_(
-        dimensions_tuple(tensor.sizes, tensor.rank), dimensions_tuple(tensor.strides, tensor.rank),
-        nb::arg("dtype") = dtypes_.at(index), nb::arg("device") = neighbour.attr("device"));
+    const nb::object& dtype = dtypes_.at(index);
+    const nb::object sizes = dimensions_tuple(tensor.sizes, tensor.rank);
+    const nb::object strides = dimensions_tuple(tensor.strides, tensor.rank);
+    const nb::handle shortcut = allocation_shortcut(tensor.device);
+    nb::object array = shortcut.is_none() ? module_.attr("empty_strided")(
+                                                sizes, strides, nb::arg("dtype") = dtype,
+                                                nb::arg("device") = neighbour.attr("device"))
+                                          : shortcut(sizes, strides, dtype);
     tensor.data = read_address(array.attr("data_ptr")());
     return array;
   }
@@ -100,6 +99,51 @@ class Torch final : public Framework {
     return kForeignDType;
   }
 
+  // What the code of torch.compile allocates with. It skips the dispatcher, and knows only the
+  // current CUDA device.
+  nb::handle allocation_shortcut(hq_device device) const {
+    if (device.type == HQ_CPU) return empty_on_cpu_;
+    const bool is_current = nb::cast<int32_t>(core_.attr("_cuda_getDevice")()) == device.index;
+    return is_current ? nb::handle(empty_on_cuda_) : nb::handle(Py_None);
+  }
+
+  nb::object compilers_function(const char* name) const {
+    const nb::object dynamo = nb::getattr(core_, "_dynamo", nb::none());
+    return nb::getattr(nb::getattr(dynamo, "guards", nb::none()), name, nb::none());
+  }
+
+  // Leaves every refusal to describe().
+  bool describe_by_shortcut(nb::handle array, hq_tensor& tensor) const {
+    if (exchange_ == nullptr) return false;
+    nb::dlpack::dltensor given;
+    if (exchange_->describe(array.ptr(), &given) != 0) {
+      PyErr_Clear();
+      return false;
+    }
+    const bool on_cpu = given.device.device_type == nb::device::cpu::value;
+    const bool on_cuda = given.device.device_type == nb::device::cuda::value;
+    if ((!on_cpu && !on_cuda) || given.ndim > HQ_MAX_RANK) return false;
+    tensor.data = static_cast<char*>(given.data) + given.byte_offset;
+    tensor.device = on_cpu ? hq_device{HQ_CPU, 0} : hq_device{HQ_CUDA, given.device.device_id};
+    tensor.rank = given.ndim;
+    std::copy_n(given.shape, given.ndim, tensor.sizes);
+    std::copy_n(given.strides, given.ndim, tensor.strides);
+    return true;
+  }
+
+  static void describe(const char* name, nb::handle array, hq_tensor& tensor) {
+    tensor.device = device_of(name, array);
+    try {
+      tensor.data = read_address(array.attr("data_ptr")());
+      tensor.rank = read_dimensions(name, array.attr("shape"), tensor.sizes);
+      read_dimensions(name, array.attr("stride")(), tensor.strides);
+    } catch (nb::python_error& error) {
+      if (!error.matches(PyExc_RuntimeError)) throw;
+      nb::raise_from(error, PyExc_TypeError, "%s must be a dense tensor, not sparse or nested",
+                     name);
+    }
+  }
+
   static hq_device device_of(const char* name, nb::handle array) {
     if (nb::cast<bool>(array.attr("is_cuda"))) {
       return {HQ_CUDA, nb::cast<int32_t>(array.attr("get_device")())};
@@ -113,7 +157,9 @@ class Torch final : public Framework {
   nb::module_ module_ = nb::module_::import_("torch");
   nb::object core_ = module_.attr("_C");
   nb::object tensor_type_ = module_.attr("Tensor");
-  nb::object empty_strided_ = module_.attr("empty_strided");
+  const DLPackExchange* exchange_ = DLPackExchange::of(tensor_type_);
+  nb::object empty_on_cpu_ = compilers_function("_empty_strided_cpu");
+  nb::object empty_on_cuda_ = compilers_function("_empty_strided_cuda");
   nb::object increment_version_ = module_.attr("autograd").attr("graph").attr("increment_version");
   std::array<nb::object, kDTypes.size()> dtypes_;
 };

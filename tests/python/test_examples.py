@@ -54,8 +54,9 @@ def test_two_processes_give_the_losses_of_one(device):
     curves = qat_distributed.compare(device)
     alone = curves["one process"]
     assert alone[-1] < 0.9 * alone[0]
-    assert curves["DDP"] == pytest.approx(alone, rel=1e-5)
-    assert curves["FSDP2"] == pytest.approx(alone, rel=1e-5)
+    assert {"DDP", "FSDP2", *(["FSDP2, loaded late"] if device == "cpu" else [])} < set(curves)
+    for engine, curve in curves.items():
+        assert curve == pytest.approx(alone, rel=1e-5), engine
 
 
 @NEEDS_HOPPER

@@ -4,6 +4,7 @@ import typing
 from importlib import metadata, resources
 
 import pytest
+import torch
 from cases import CASES
 from support import run_python
 
@@ -70,3 +71,23 @@ def test_numpy_calls_never_import_torch():
         print(halquant.nn.QATLinear.__name__, "torch" in sys.modules)
     """)
     assert printed.splitlines() == ["bfloat16 False", "QATLinear True"]
+
+
+def test_a_pytorch_without_the_shortcuts(device):
+    source = """
+        import sys, torch, halquant
+        del torch.Tensor.__dlpack_c_exchange_api__
+        del torch._C._dynamo.guards._empty_strided_cpu, torch._C._dynamo.guards._empty_strided_cuda
+        x = (torch.arange(6.0, device=sys.argv[1]) * 448).view(2, 3)[:, :2]
+        _, scales = halquant.quantize(x, block=(1, 128), scale_layout="deepgemm")
+        print(scales.flatten().tolist(), scales.stride(), scales.device.type)
+    """
+    assert run_python(source, device) == f"[1.0, 4.0, 1.0, 1.0] (1, 4) {device}\n"
+
+
+def test_this_pytorch_has_the_shortcuts(device, monkeypatch):
+    x = torch.full((2, 3), 448.0, device=device)
+    halquant.quantize(x)
+    monkeypatch.setattr(torch, "empty_strided", None)
+    monkeypatch.setattr(torch.Tensor, "stride", None)
+    assert halquant.quantize(x)[1].tolist() == [1.0, 1.0]
