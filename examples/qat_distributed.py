@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor
+from torch.multiprocessing.spawn import spawn
 from torch.nn.parallel import DistributedDataParallel
 
 from halquant.nn import PerChannel, PerGroup, PerTensor, QATLinear
@@ -100,7 +101,7 @@ def worker(rank: int, device: str, folder: Path) -> None:
 
 def compare(device: str) -> dict[str, list[float]]:
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.start_processes(worker, (device, Path(folder)), PROCESSES)
+        spawn(worker, (device, Path(folder)), PROCESSES)
         curves = torch.load(Path(folder) / "curves")
     return {"one process": train(make_model(device), device, range(PROCESSES)).tolist(), **curves}
 

@@ -78,7 +78,10 @@ def train(options: argparse.Namespace, plain: bool) -> Run:
             loss: Tensor = model(tokens, labels=tokens, use_cache=False).loss
         return loss
 
-    evaluate = torch.no_grad()(lambda: loss_of(held_out).item())
+    def evaluate() -> float:
+        with torch.no_grad():
+            return loss_of(held_out).item()
+
     before = evaluate()
     losses, seconds = [], []
     for tokens in batches:

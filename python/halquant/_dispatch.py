@@ -10,7 +10,6 @@ from torch.overrides import has_torch_function
 import halquant.ops  # noqa: F401
 from halquant import _native
 
-
 _PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
 
 
