@@ -1,0 +1,171 @@
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "dlpack_exchange.h"
+#include "framework.h"
+
+namespace halquant::python {
+namespace {
+
+// What `#pragma omp parallel` compiles to with GCC. LLVM's and Intel's runtimes export it too.
+using OpenMpParallel = void (*)(void (*body)(void*), void* argument, unsigned threads,
+                                unsigned flags);
+OpenMpParallel openmp_parallel = nullptr;
+
+// PyTorch's OpenMP threads spin for a while after each operator, so a second pool would compete
+// with them for the cores. The team is always PyTorch's whole one, because libgomp ends the threads
+// that a smaller team leaves out, and would start them again for the next operator.
+void run_on_torch_threads(void* context, int32_t workers, void (*work)(void*), void* argument) {
+  struct Job {
+    void (*work)(void*);
+    void* argument;
+    std::atomic<int32_t> places;
+  } job{work, argument, workers};
+  const auto join = [](void* shared) {
+    Job& open = *static_cast<Job*>(shared);
+    if (open.places-- > 0) open.work(open.argument);
+  };
+  openmp_parallel(join, &job, static_cast<unsigned>(static_cast<hq_context*>(context)->threads), 0);
+}
+
+// Reading and allocating tensors is most of a small call's time, so each has a shortcut. Where
+// PyTorch lacks one, its public interface does the same.
+class Torch final : public Framework {
+ public:
+  Torch() {
+    for (size_t n = 0; n < kDTypes.size(); n++) dtypes_[n] = module_.attr(kDTypes[n].name);
+    // PyTorch loads its OpenMP runtime into the global scope.
+    if (nb::cast<bool>(module_.attr("backends").attr("openmp").attr("is_available")())) {
+      openmp_parallel = reinterpret_cast<OpenMpParallel>(dlsym(RTLD_DEFAULT, "GOMP_parallel"));
+    }
+  }
+
+  View view(const char* name, nb::handle array) const override {
+    if (!nb::isinstance(array, tensor_type_)) {
+      refuse_type(name, array, "a PyTorch tensor, or every array of the call a NumPy array");
+    }
+    View view{.is_literal = !nb::cast<bool>(array.attr("is_neg")())};
+    hq_tensor& tensor = view.tensor;
+    tensor.dtype = code_of(array.attr("dtype"));
+    if (!describe_by_shortcut(array, tensor)) describe(name, array, tensor);
+    return view;
+  }
+
+  nb::object contiguous_copy(nb::handle array) const override {
+    return array.attr("detach")().attr("clone")(nb::arg("memory_format") =
+                                                    module_.attr("contiguous_format"));
+  }
+
+  nb::object allocate(hq_tensor& tensor, nb::handle neighbour) const override {
+    const auto index = std::ranges::find(kDTypes, tensor.dtype, &DType::code) - kDTypes.begin();
+    const nb::object& dtype = dtypes_.at(index);
+    const nb::object sizes = dimensions_tuple(tensor.sizes, tensor.rank);
+    const nb::object strides = dimensions_tuple(tensor.strides, tensor.rank);
+    const nb::handle shortcut = allocation_shortcut(tensor.device);
+    nb::object array = shortcut.is_none() ? module_.attr("empty_strided")(
+                                                sizes, strides, nb::arg("dtype") = dtype,
+                                                nb::arg("device") = neighbour.attr("device"))
+                                          : shortcut(sizes, strides, dtype);
+    tensor.data = read_address(array.attr("data_ptr")());
+    return array;
+  }
+
+  // So that autograd notices if it had saved the old values.
+  void announce_write(const char* /*name*/, nb::handle array) const override {
+    increment_version_(array);
+  }
+
+  void prepare(hq_context& context) const override {
+    if (context.device.type == HQ_CUDA) {
+      // As Triton does. torch.cuda.current_stream() takes as long as a launch.
+      const nb::object stream = core_.attr("_cuda_getCurrentRawStream")(context.device.index);
+      context.stream = read_address(stream);
+      return;
+    }
+    context.threads = nb::cast<int64_t>(module_.attr("get_num_threads")());
+    if (openmp_parallel != nullptr) {
+      context.executor = run_on_torch_threads;
+      context.executor_state = &context;
+    }
+  }
+
+ private:
+  hq_dtype code_of(nb::handle dtype) const {
+    for (size_t n = 0; n < kDTypes.size(); n++) {
+      if (dtypes_[n].is(dtype)) return kDTypes[n].code;
+    }
+    return kForeignDType;
+  }
+
+  // What the code of torch.compile allocates with. It skips the dispatcher, and knows only the
+  // current CUDA device.
+  nb::handle allocation_shortcut(hq_device device) const {
+    if (device.type == HQ_CPU) return empty_on_cpu_;
+    const bool is_current = nb::cast<int32_t>(core_.attr("_cuda_getDevice")()) == device.index;
+    return is_current ? nb::handle(empty_on_cuda_) : nb::handle(Py_None);
+  }
+
+  nb::object compilers_function(const char* name) const {
+    const nb::object dynamo = nb::getattr(core_, "_dynamo", nb::none());
+    return nb::getattr(nb::getattr(dynamo, "guards", nb::none()), name, nb::none());
+  }
+
+  // Leaves every refusal to describe().
+  bool describe_by_shortcut(nb::handle array, hq_tensor& tensor) const {
+    if (exchange_ == nullptr) return false;
+    nb::dlpack::dltensor given;
+    if (exchange_->describe(array.ptr(), &given) != 0) {
+      PyErr_Clear();
+      return false;
+    }
+    const bool on_cpu = given.device.device_type == nb::device::cpu::value;
+    const bool on_cuda = given.device.device_type == nb::device::cuda::value;
+    if ((!on_cpu && !on_cuda) || given.ndim > HQ_MAX_RANK) return false;
+    tensor.data = static_cast<char*>(given.data) + given.byte_offset;
+    tensor.device = on_cpu ? hq_device{HQ_CPU, 0} : hq_device{HQ_CUDA, given.device.device_id};
+    tensor.rank = given.ndim;
+    std::copy_n(given.shape, given.ndim, tensor.sizes);
+    std::copy_n(given.strides, given.ndim, tensor.strides);
+    return true;
+  }
+
+  static void describe(const char* name, nb::handle array, hq_tensor& tensor) {
+    tensor.device = device_of(name, array);
+    try {
+      tensor.data = read_address(array.attr("data_ptr")());
+      tensor.rank = read_dimensions(name, array.attr("shape"), tensor.sizes);
+      read_dimensions(name, array.attr("stride")(), tensor.strides);
+    } catch (nb::python_error& error) {
+      if (!error.matches(PyExc_RuntimeError)) throw;
+      nb::raise_from(error, PyExc_TypeError, "%s must be a dense tensor, not sparse or nested",
+                     name);
+    }
+  }
+
+  static hq_device device_of(const char* name, nb::handle array) {
+    if (nb::cast<bool>(array.attr("is_cuda"))) {
+      return {HQ_CUDA, nb::cast<int32_t>(array.attr("get_device")())};
+    }
+    if (nb::cast<bool>(array.attr("is_cpu"))) return {HQ_CPU, 0};
+    const nb::str message = nb::str("{} is on device {}; it must be on the CPU or a CUDA device")
+                                .format(name, array.attr("device"));
+    throw nb::value_error(message.c_str());
+  }
+
+  nb::module_ module_ = nb::module_::import_("torch");
+  nb::object core_ = module_.attr("_C");
+  nb::object tensor_type_ = module_.attr("Tensor");
+  const DLPackExchange* exchange_ = DLPackExchange::of(tensor_type_);
+  nb::object empty_on_cpu_ = compilers_function("_empty_strided_cpu");
+  nb::object empty_on_cuda_ = compilers_function("_empty_strided_cuda");
+  nb::object increment_version_ = module_.attr("autograd").attr("graph").attr("increment_version");
+  std::array<nb::object, kDTypes.size()> dtypes_;
+};
+
+}  // namespace
+
+const Framework& torch() { return instance<Torch>(); }
+
+}  // namespace halquant::python
