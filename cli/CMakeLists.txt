@@ -9,8 +9,10 @@ configure_file(built_in_goldens.cpp.in built_in_goldens.cpp @ONLY)
 
 # Everything but the command line, so that the tests can link it.
 add_library(halquant_cli_core STATIC
-  band_quantizer.cpp check.cpp converter.cpp files.cpp goldens.cpp info.cpp interrupt.cpp plan.cpp
-  quantize.cpp safetensors.cpp text.cpp values.cpp
+  band_quantizer.cpp bands.cpp check.cpp checkpoint.cpp compare.cpp conversion.cpp dequantize.cpp
+  files.cpp fp8_reader.cpp goldens.cpp index.cpp info.cpp interrupt.cpp json.cpp other_files.cpp
+  output_folder.cpp plan.cpp progress.cpp quantize.cpp report.cpp safetensors.cpp shard_writer.cpp
+  skip_lists.cpp text.cpp values.cpp workers.cpp
   "${CMAKE_CURRENT_BINARY_DIR}/built_in_goldens.cpp")
 target_link_libraries(halquant_cli_core
   PUBLIC halquant_workloads
@@ -19,3 +21,8 @@ target_link_libraries(halquant_cli_core
 add_executable(halquant_cli main.cpp)
 set_target_properties(halquant_cli PROPERTIES OUTPUT_NAME halquant)
 target_link_libraries(halquant_cli PRIVATE halquant_cli_core CLI11::CLI11)
+
+# Only values.cpp loops over elements. Optimising the rest as hard would only slow the build.
+target_compile_options(halquant_cli_core PRIVATE $<$<CONFIG:Release>:-O1>)
+target_compile_options(halquant_cli PRIVATE -O0)
+set_source_files_properties(values.cpp PROPERTIES COMPILE_OPTIONS -O3)

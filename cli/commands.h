@@ -1,18 +1,30 @@
 // The subcommands. Each prints its report to standard output, and throws if it fails.
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
+#include <string>
+#include <vector>
 
 namespace cli {
 
-struct QuantizeRequest {
-  std::filesystem::path input;
-  std::filesystem::path output;
+// What the command line says. Each command reads the fields that it has flags for.
+struct Request {
+  std::filesystem::path input;   // for `compare`, A
+  std::filesystem::path output;  // for `compare`, B
+  std::vector<std::string> skip;
+  size_t threads = 0;
+  bool convert_ragged = false;
+  bool pow2_scales = false;
   bool overwrite = false;
+  bool dry_run = false;
+  bool json = false;
 };
 
 void run_check();
+void run_compare(const Request& request);
+void run_dequantize(const Request& request);
 void run_info();
-void run_quantize(const QuantizeRequest& request);
+void run_quantize(const Request& request);
 
 }  // namespace cli

@@ -14,7 +14,7 @@ enum class ExitCode {
   kNotConvertible = 4,  // well-formed, but its weights cannot be converted
   kOutputFailed = 5,    // exists, is the input, or cannot be written
   kTargetFailed = 6,    // the target is unknown, or cannot run here
-  kMismatch = 7,        // a result differs from its golden
+  kMismatch = 7,        // a result differs from its golden, or two checkpoints do not pair up
 };
 
 class Failure : public std::runtime_error {

@@ -33,6 +33,15 @@ fs::path partial_path_for(const fs::path& file) {
 
 }  // namespace
 
+Failure failure_at(const fs::path& path, const std::string& cause, ExitCode code) {
+  return {code, path.string() + ": " + cause};
+}
+
+void sync_folder(const fs::path& folder) {
+  const Descriptor descriptor(open(folder.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECTORY));
+  if (descriptor.get() >= 0) fsync(descriptor.get());
+}
+
 Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
@@ -40,13 +49,34 @@ Descriptor::~Descriptor() {
 // O_NONBLOCK keeps a named pipe from blocking the open; it does nothing to a regular file.
 InputFile::InputFile(fs::path path)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  if (descriptor_.get() < 0) throw failure(because_of_errno("cannot open"));
+  stamp_ = current_stamp();
+  posix_fadvise(descriptor_.get(), 0, 0, POSIX_FADV_SEQUENTIAL);
+}
+
+FileStamp InputFile::current_stamp() const {
   struct stat status{};
-  if (descriptor_.get() < 0 || fstat(descriptor_.get(), &status) != 0) {
-    throw failure(because_of_errno("cannot open"));
-  }
-  if (S_ISDIR(status.st_mode)) throw failure("is a folder; name a .safetensors file");
+  if (fstat(descriptor_.get(), &status) != 0) throw failure(because_of_errno("cannot read"));
+  if (S_ISDIR(status.st_mode)) throw failure("is a folder, not a file");
   if (!S_ISREG(status.st_mode)) throw failure("is not a regular file");
-  size_ = static_cast<uint64_t>(status.st_size);
+  const auto nanoseconds = [](const timespec& time) {
+    return static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
+  };
+  return {static_cast<uint64_t>(status.st_size), nanoseconds(status.st_mtim),
+          nanoseconds(status.st_ctim)};
+}
+
+void InputFile::check_unchanged_since(const FileStamp& earlier) const {
+  const FileStamp now = current_stamp();
+  if (now.bytes != earlier.bytes || now.modified != earlier.modified) {
+    throw failure("changed while it was being read");
+  }
+}
+
+std::string InputFile::read_text(uint64_t offset, uint64_t bytes) const {
+  std::string text(bytes, '\0');
+  read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
 }
 
 void InputFile::read(uint64_t offset, std::span<std::byte> to) const {
@@ -61,7 +91,7 @@ void InputFile::read(uint64_t offset, std::span<std::byte> to) const {
 }
 
 Failure InputFile::failure(const std::string& cause, ExitCode code) const {
-  return {code, path_.string() + ": " + cause};
+  return failure_at(path_, cause, code);
 }
 
 OutputFile::OutputFile(fs::path path, IfExists if_exists)
@@ -74,8 +104,22 @@ OutputFile::~OutputFile() {
   if (!committed_) unlink(partial_path_.c_str());
 }
 
+void OutputFile::reserve(uint64_t bytes) {
+  if (bytes == 0 || fallocate(descriptor_.get(), 0, 0, static_cast<off_t>(bytes)) == 0) return;
+  // Any other error only says that this file system cannot reserve.
+  if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG) {
+    throw failure(because_of_errno("cannot write"));
+  }
+}
+
 void OutputFile::write(uint64_t offset, std::span<const std::byte> from) {
   throw_if_interrupted();
+  // Left alone, the kernel would hold gigabytes back, and the disk would idle until commit().
+  constexpr uint64_t kFlushEvery = 16 << 20;
+  const uint64_t before = written_.fetch_add(from.size());
+  if (before / kFlushEvery != (before + from.size()) / kFlushEvery) {
+    sync_file_range(descriptor_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+  }
   while (!from.empty()) {
     const ssize_t count =
         pwrite(descriptor_.get(), from.data(), from.size(), static_cast<off_t>(offset));
@@ -95,13 +139,11 @@ void OutputFile::commit() {
     if (rename(partial, path_.c_str()) != 0) throw failure(because_of_errno("cannot create"));
   }
   committed_ = true;
-  // Not every file system can sync a folder, and the file is complete either way.
-  const Descriptor folder(open(folder_of(path_).c_str(), O_RDONLY | O_CLOEXEC | O_DIRECTORY));
-  if (folder.get() >= 0) fsync(folder.get());
+  sync_folder(folder_of(path_));
 }
 
 Failure OutputFile::failure(const std::string& cause) const {
-  return {ExitCode::kOutputFailed, path_.string() + ": " + cause};
+  return failure_at(path_, cause, ExitCode::kOutputFailed);
 }
 
 void OutputFile::check_destination() const {

@@ -1,6 +1,7 @@
 // Files that are read and written at offsets. A failure throws a Failure that names the file.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -24,24 +25,47 @@ class Descriptor {
   int number_;
 };
 
+// "<path>: <cause>"
+Failure failure_at(const std::filesystem::path& path, const std::string& cause,
+                   ExitCode code = ExitCode::kBadInput);
+
+// Makes the creations, renames and removals in a folder durable, where the file system can.
+void sync_folder(const std::filesystem::path& folder);
+
+// Differs once a file has been written to or replaced. Times are in nanoseconds.
+struct FileStamp {
+  uint64_t bytes = 0;
+  uint64_t modified = 0;
+  uint64_t changed = 0;  // cannot be set back, but moves with a rename or a new owner too
+};
+
+// Any number of threads may read at once.
 class InputFile {
  public:
   explicit InputFile(std::filesystem::path path);
 
-  uint64_t size() const { return size_; }
+  uint64_t size() const { return stamp_.bytes; }
+  const FileStamp& stamp() const { return stamp_; }  // as it was opened
   void read(uint64_t offset, std::span<std::byte> to) const;
+  std::string read_text(uint64_t offset, uint64_t bytes) const;
+
+  // Fails if the contents are not those that `earlier` was taken of.
+  void check_unchanged_since(const FileStamp& earlier) const;
 
   Failure failure(const std::string& cause, ExitCode code = ExitCode::kBadInput) const;
 
  private:
+  FileStamp current_stamp() const;
+
   std::filesystem::path path_;
   Descriptor descriptor_;
-  uint64_t size_ = 0;
+  FileStamp stamp_;
 };
 
 enum class IfExists { kFail, kReplace };
 
-// Appears under its name only when commit() has made it complete and durable.
+// Appears under its name only when commit() has made it complete and durable. Any number of
+// threads may write at once.
 class OutputFile {
  public:
   OutputFile(std::filesystem::path path, IfExists if_exists);
@@ -49,6 +73,8 @@ class OutputFile {
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
 
+  // Claims the disk space, so that a full disk fails before the work and not after it.
+  void reserve(uint64_t bytes);
   void write(uint64_t offset, std::span<const std::byte> from);
   void commit();
 
@@ -61,6 +87,7 @@ class OutputFile {
   IfExists if_exists_;
   std::filesystem::path partial_path_;
   Descriptor descriptor_;
+  std::atomic<uint64_t> written_ = 0;
   bool committed_ = false;
 };
 

@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
+#include <functional>
 #include <set>
 #include <stdexcept>
 #include <string_view>
 #include <tuple>
 #include <utility>
 
+#include "cli/json.h"
 #include "cli/text.h"
 
 namespace cli::safetensors {
@@ -44,17 +47,6 @@ uint64_t element_bits(const Entry& entry) {
     throw bad_tensor(entry.name, "has the unknown dtype " + quote(entry.dtype));
   }
   return found->second;
-}
-
-uint64_t bytes_needed(const Entry& entry) {
-  uint64_t bits = element_bits(entry);
-  for (const uint64_t size : entry.shape) {
-    if (__builtin_mul_overflow(bits, size, &bits)) {
-      throw bad_tensor(entry.name, "has a shape whose size overflows");
-    }
-  }
-  if (bits % 8 != 0) throw bad_tensor(entry.name, "does not fill a whole number of bytes");
-  return bits / 8;
 }
 
 std::vector<uint64_t> whole_numbers(const std::string& name, const Json& fields,
@@ -101,26 +93,33 @@ Header parse(const std::string& text) {
   Header header;
   std::set<std::string> names;
   std::string name;
+  uint64_t values = 0;
   const auto visit = [&](int depth, Event event, const Json& value) {
     if (depth > kDeepest) {
       throw Malformed("the header is nested more than " + to_string(kDeepest) + " levels deep");
     }
+    if (depth > 1 && event != Event::key && ++values > kMaxValuesPerMember) {
+      throw Malformed("the header gives " + quote(name) + " more than " +
+                      to_string(kMaxValuesPerMember) + " values");
+    }
     if (depth != 1 || event == Event::object_start || event == Event::array_start) return true;
     if (event == Event::key) {
       name = value.get<std::string>();
+      values = 0;
       if (!names.insert(name).second) throw Malformed("the header names " + quote(name) + " twice");
       return true;
     }
     add_member(header, name, value);
     return false;
   };
+  // The library would take a zero byte for the end of the text.
+  if (text.find('\0') != std::string::npos) {
+    throw Malformed("the header is not valid JSON: it holds a zero byte");
+  }
   try {
     std::ignore = Json::parse(text, visit);
   } catch (const Json::exception& error) {
-    // The library's message starts with an identifier, and may end with much of the input.
-    std::string_view cause = error.what();
-    cause.remove_prefix(cause.find(' ') + 1);
-    throw Malformed("the header is not valid JSON: " + std::string(cause.substr(0, 200)));
+    throw Malformed("the header is not valid JSON: " + json::cause_of(error));
   }
   return header;
 }
@@ -135,17 +134,11 @@ std::string identify_other_format(std::string_view start) {
   return "is not a safetensors file: no JSON header follows its first 8 bytes";
 }
 
-std::string read_text(const InputFile& file, uint64_t offset, uint64_t bytes) {
-  std::string text(bytes, '\0');
-  file.read(offset, std::as_writable_bytes(std::span(text)));
-  return text;
-}
-
 std::string read_header_text(const InputFile& file) {
   if (file.size() <= kLengthBytes) {
     throw Malformed("has " + to_string(file.size()) + " bytes, too few for a safetensors file");
   }
-  const std::string start = read_text(file, 0, std::min<uint64_t>(file.size(), 32));
+  const std::string start = file.read_text(0, std::min<uint64_t>(file.size(), 32));
   if (start[kLengthBytes] != '{') throw Malformed(identify_other_format(start));
   uint64_t length = 0;
   file.read(0, std::as_writable_bytes(std::span(&length, 1)));
@@ -156,7 +149,7 @@ std::string read_header_text(const InputFile& file) {
   if (length > file.size() - kLengthBytes) {
     throw Malformed("is truncated: it ends inside its header of " + to_string(length) + " bytes");
   }
-  return read_text(file, kLengthBytes, length);
+  return file.read_text(kLengthBytes, length);
 }
 
 // The format wants the tensors to cover the rest of the file exactly.
@@ -182,6 +175,17 @@ void locate_tensors(std::vector<Entry>& tensors, uint64_t data_start, uint64_t d
 
 }  // namespace
 
+uint64_t bytes_needed(const Entry& entry) {
+  uint64_t bits = element_bits(entry);
+  for (const uint64_t size : entry.shape) {
+    if (__builtin_mul_overflow(bits, size, &bits)) {
+      throw bad_tensor(entry.name, "has a shape whose size overflows");
+    }
+  }
+  if (bits % 8 != 0) throw bad_tensor(entry.name, "does not fill a whole number of bytes");
+  return bits / 8;
+}
+
 Header read_header(const InputFile& file) {
   try {
     const std::string text = read_header_text(file);
@@ -194,28 +198,30 @@ Header read_header(const InputFile& file) {
   }
 }
 
-Header write_header(OutputFile& file, Header header) {
-  // The format allows no padding, so the widest elements go first.
-  std::ranges::sort(header.tensors, {}, [](const Entry& entry) {
-    return std::pair(-static_cast<int>(element_bits(entry)), std::string_view(entry.name));
-  });
-  Json json = Json::object();
-  if (header.metadata) json[kMetadataKey] = *header.metadata;
+std::string lay_out(Header& header) {
+  // The format allows no padding, so the widest elements go first. Otherwise the order stays, and
+  // a file that is read from front to back is written from front to back.
+  std::ranges::stable_sort(header.tensors, std::greater(), element_bits);
+  std::string text = std::string(kLengthBytes, '\0') + '{';
+  const auto append = [&](const std::string& name, const Json& value) {
+    if (text.size() > kLengthBytes + 1) text += ',';
+    text += Json(name).dump() + ':' + value.dump();
+  };
+  if (header.metadata) append(kMetadataKey, *header.metadata);
   uint64_t end = 0;
   for (Entry& entry : header.tensors) {
     entry.offset = end;
     entry.bytes = bytes_needed(entry);
     end += entry.bytes;
-    json[entry.name] = {
-        {"dtype", entry.dtype}, {"shape", entry.shape}, {"data_offsets", {entry.offset, end}}};
+    append(entry.name,
+           {{"dtype", entry.dtype}, {"shape", entry.shape}, {"data_offsets", {entry.offset, end}}});
   }
-  std::string text = json.dump();
+  text += '}';
   text.resize((text.size() + kLengthBytes - 1) / kLengthBytes * kLengthBytes, ' ');
-  const uint64_t length = text.size();
-  file.write(0, std::as_bytes(std::span(&length, 1)));
-  file.write(kLengthBytes, std::as_bytes(std::span(text)));
-  for (Entry& entry : header.tensors) entry.offset += kLengthBytes + length;
-  return header;
+  const uint64_t length = text.size() - kLengthBytes;
+  std::memcpy(text.data(), &length, kLengthBytes);
+  for (Entry& entry : header.tensors) entry.offset += text.size();
+  return text;
 }
 
 }  // namespace cli::safetensors

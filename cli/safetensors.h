@@ -13,6 +13,8 @@ namespace cli::safetensors {
 
 // The limit of the format's reference reader.
 inline constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+// For one tensor, or the metadata. A parsed value takes many times the memory of its text.
+inline constexpr uint64_t kMaxValuesPerMember = 100'000;
 
 struct Entry {
   std::string name;
@@ -34,8 +36,11 @@ struct Header {
 // Checks all that can be checked without reading the tensors. A bad file throws a Failure.
 Header read_header(const InputFile& file);
 
-// Places the tensors, each aligned to its elements, and writes the header. The `offset` and `bytes`
-// that come in are ignored; the result says where the caller has to write each tensor.
-Header write_header(OutputFile& file, Header header);
+// Sets each tensor's `offset` and `bytes`, aligned to its elements, and sorts the tensors by place.
+// Gives the bytes that come before the first one.
+std::string lay_out(Header& header);
+
+// The size of a tensor of this dtype and shape.
+uint64_t bytes_needed(const Entry& entry);
 
 }  // namespace cli::safetensors

@@ -1,7 +1,9 @@
 #include "cli/text.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
+#include <cstdio>
 
 namespace cli {
 namespace {
@@ -24,7 +26,10 @@ size_t harmless_length(std::string_view text) {
     if ((next & 0xC0) != 0x80) return 0;
     point = (point << 6) | (next & 0x3F);
   }
-  return is_harmless(point) ? length : 0;
+  constexpr char32_t kFirstOfLength[] = {0, 0, 0x80, 0x800, 0x10000};
+  const bool surrogate = point >= 0xD800 && point < 0xE000;
+  const bool valid = point >= kFirstOfLength[length] && point <= 0x10FFFF && !surrogate;
+  return valid && is_harmless(point) ? length : 0;
 }
 
 }  // namespace
@@ -57,6 +62,47 @@ std::string shape_text(std::span<const uint64_t> shape) {
     text += std::to_string(size);
   }
   return text.empty() ? "scalar" : text;
+}
+
+std::string number_text(const char* format, double number) {
+  char text[64];
+  std::snprintf(text, sizeof(text), format, number);
+  return text;
+}
+
+std::string size_text(uint64_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  if (size >= 1e9) return number_text("%.2f GB", size / 1e9);
+  if (size >= 1e6) return number_text("%.1f MB", size / 1e6);
+  if (size >= 1e3) return number_text("%.1f kB", size / 1e3);
+  return std::to_string(bytes) + " B";
+}
+
+std::string rate_text(uint64_t bytes, double seconds) {
+  return number_text("%.0f MB/s", seconds > 0 ? static_cast<double>(bytes) / 1e6 / seconds : 0);
+}
+
+void print_table(std::span<const Row> rows, std::string_view alignments) {
+  constexpr size_t kWidest = 72;  // one long name should not push every row aside
+  const auto width_of = [](const std::string& cell) -> size_t {
+    return std::ranges::count_if(cell, [](char byte) { return (byte & 0xC0) != 0x80; });
+  };
+  std::vector<size_t> widths(alignments.size());
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); i++) {
+      widths[i] = std::max(widths[i], std::min(width_of(printable(row[i])), kWidest));
+    }
+  }
+  for (const Row& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); i++) {
+      const std::string cell = printable(row[i]);
+      const std::string padding(widths[i] - std::min(widths[i], width_of(cell)), ' ');
+      line += (alignments[i] == 'r' ? padding + cell : cell + padding) + "  ";
+    }
+    line.erase(line.find_last_not_of(' ') + 1);
+    std::puts(line.c_str());
+  }
 }
 
 }  // namespace cli

@@ -1,5 +1,6 @@
 #include "cli/values.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -46,28 +47,48 @@ std::optional<size_t> find_non_finite(std::span<const std::byte> values, hq_dtyp
   return find_full_exponent<uint16_t>(values, dtype == HQ_F16 ? 0x7C00 : 0x7F80);
 }
 
-void RelativeError::add(std::span<const std::byte> originals, hq_dtype dtype,
-                        std::span<const std::byte> f32s) {
-  const std::vector<float>& f16 = f16_values();
-  const auto original_at = [&](size_t i) {
-    if (dtype == HQ_F32) return load<float>(originals, i);
-    const auto bits = load<uint16_t>(originals, i);
-    return dtype == HQ_F16 ? f16[bits] : harness::widen(bits, HQ_BF16);
-  };
-  double differences = 0;
-  double magnitudes = 0;
-  for (size_t i = 0; i < f32s.size() / sizeof(float); i++) {
-    const double original = original_at(i);
-    const double difference = load<float>(f32s, i) - original;
-    differences += difference * difference;
-    magnitudes += original * original;
+std::span<const float> widen(std::span<const std::byte> values, hq_dtype dtype, Scratch& scratch) {
+  if (dtype == HQ_F32) {
+    return {reinterpret_cast<const float*>(values.data()), values.size() / sizeof(float)};
   }
-  squared_differences_ += differences;
-  squared_originals_ += magnitudes;
+  const std::span wide = scratch.take<float>(values.size() / sizeof(uint16_t));
+  if (dtype == HQ_F16) {
+    const std::vector<float>& table = f16_values();
+    for (size_t i = 0; i < wide.size(); i++) wide[i] = table[load<uint16_t>(values, i)];
+  } else {
+    for (size_t i = 0; i < wide.size(); i++) {
+      wide[i] = harness::widen(load<uint16_t>(values, i), HQ_BF16);
+    }
+  }
+  return wide;
 }
 
-double RelativeError::rms() const {
-  return squared_differences_ == 0 ? 0 : std::sqrt(squared_differences_ / squared_originals_);
+Difference Difference::between(std::span<const float> originals, std::span<const float> values) {
+  Difference total;
+  for (size_t i = 0; i < values.size(); i++) {
+    const double original = originals[i];
+    const double difference = std::abs(values[i] - original);
+    if (std::isfinite(difference)) {
+      total.squared_differences += difference * difference;
+      total.squared_originals += original * original;
+      total.largest = std::max(total.largest, difference);
+    } else if (values[i] != original && !(std::isnan(values[i]) && std::isnan(original))) {
+      total.incomparable = true;
+    }
+  }
+  return total;
+}
+
+Difference& Difference::operator+=(const Difference& other) {
+  squared_differences += other.squared_differences;
+  squared_originals += other.squared_originals;
+  largest = std::max(largest, other.largest);
+  incomparable |= other.incomparable;
+  return *this;
+}
+
+double Difference::relative_rms() const {
+  return squared_differences == 0 ? 0 : std::sqrt(squared_differences / squared_originals);
 }
 
 }  // namespace cli

@@ -7,22 +7,28 @@
 #include <optional>
 #include <span>
 
+#include "cli/bands.h"
+
 namespace cli {
 
 // The index of the first NaN or infinity.
 std::optional<size_t> find_non_finite(std::span<const std::byte> values, hq_dtype dtype);
 
-// How far restored values are from the originals, over any number of parts.
-class RelativeError {
- public:
-  void add(std::span<const std::byte> originals, hq_dtype dtype, std::span<const std::byte> f32s);
+// The result lies in `scratch`, or for f32 in `values`.
+std::span<const float> widen(std::span<const std::byte> values, hq_dtype dtype, Scratch& scratch);
+
+// How far values are from their originals.
+struct Difference {
+  double squared_differences = 0;
+  double squared_originals = 0;
+  double largest = 0;
+  bool incomparable = false;  // such as a NaN or an infinity that only one side has
+
+  static Difference between(std::span<const float> originals, std::span<const float> values);
+  Difference& operator+=(const Difference& other);
 
   // The RMS of the differences over the RMS of the originals; 0 if there is no difference.
-  double rms() const;
-
- private:
-  double squared_differences_ = 0;
-  double squared_originals_ = 0;
+  double relative_rms() const;
 };
 
 }  // namespace cli

@@ -1,0 +1,80 @@
+// A checkpoint to read: one safetensors file, or a Hugging Face folder.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "cli/files.h"
+#include "cli/safetensors.h"
+
+namespace cli {
+
+inline constexpr const char* kConfigName = "config.json";
+inline constexpr const char* kIndexName = "model.safetensors.index.json";
+inline constexpr const char* kSingleShardName = "model.safetensors";
+
+struct Shard {
+  std::string name;  // within the folder
+  std::filesystem::path path;
+  FileStamp stamp;
+  safetensors::Header header;
+};
+
+struct StoredTensor {
+  const Shard* shard = nullptr;
+  const safetensors::Entry* entry = nullptr;
+
+  // "<file>: tensor "<name>" <cause>"
+  Failure failure(const std::string& cause, ExitCode code) const;
+};
+
+class Checkpoint {
+ public:
+  // Checks every header, the index and the config, and reads no tensor.
+  explicit Checkpoint(std::filesystem::path path);
+  Checkpoint(const Checkpoint&) = delete;
+  Checkpoint& operator=(const Checkpoint&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+  bool is_folder() const { return is_folder_; }
+
+  // As JSON text; empty if the checkpoint has none.
+  const std::string& config() const { return config_; }
+  const std::string& index() const { return index_; }
+
+  const std::vector<Shard>& shards() const { return shards_; }
+  const std::vector<StoredTensor>& tensors() const { return tensors_; }  // shard after shard
+  const StoredTensor* find(std::string_view name) const;
+
+ private:
+  void read_folder();
+  void add_shard(const std::string& name, const std::filesystem::path& file);
+  void list_tensors();
+
+  std::filesystem::path path_;
+  bool is_folder_;
+  std::string config_;
+  std::string index_;
+  std::vector<Shard> shards_;
+  std::vector<StoredTensor> tensors_;
+  std::unordered_map<std::string_view, size_t> positions_;
+};
+
+// The shards that one piece of work reads. A model may have more than a process can hold open.
+class OpenShards {
+ public:
+  void open(const Shard& shard);
+  const InputFile& operator[](const Shard& shard) const { return files_.at(&shard); }
+
+  // Fails if one of them has been written to since its header was read.
+  void check_unchanged() const;
+
+ private:
+  std::map<const Shard*, InputFile> files_;
+};
+
+}  // namespace cli

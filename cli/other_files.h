@@ -1,0 +1,31 @@
+// What a model's folder holds besides its shards, index and config.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "cli/checkpoint.h"
+
+namespace cli {
+
+struct OtherFile {
+  std::string name;  // within the folder
+  uint64_t bytes;
+};
+
+struct OtherFiles {
+  std::vector<OtherFile> copied;
+  std::vector<std::string> left_out;
+  std::vector<std::filesystem::path> folders;  // all that were walked, with links resolved
+};
+
+// Follows links. Leaves out version control, caches, and second copies of the weights, which a
+// loader could pick up and read under the wrong config.
+OtherFiles list_other_files(const Checkpoint& checkpoint);
+
+// Whether a loader would take a top-level file of this name for safetensors weights or their index.
+bool looks_like_shard_or_index(const std::string& name);
+
+}  // namespace cli
