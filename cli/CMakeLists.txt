@@ -23,6 +23,7 @@ set_target_properties(halquant_cli PROPERTIES OUTPUT_NAME halquant)
 target_link_libraries(halquant_cli PRIVATE halquant_cli_core CLI11::CLI11)
 
 # Only values.cpp loops over elements. Optimising the rest as hard would only slow the build.
-target_compile_options(halquant_cli_core PRIVATE $<$<CONFIG:Release>:-O1>)
-target_compile_options(halquant_cli PRIVATE -O0)
+foreach(target halquant_cli_core halquant_cli)
+  target_compile_options(${target} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
+endforeach()
 set_source_files_properties(values.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -61,9 +61,10 @@ Failure would_touch_input(const fs::path& path, const char* relation) {
                     ExitCode::kOutputFailed);
 }
 
+// Absolute, free of links, and ending in a slash.
 fs::path resolved(const fs::path& path) {
   std::error_code unreachable;  // creating the output will say why
-  return fs::weakly_canonical(fs::absolute(path) / "", unreachable) / "";
+  return fs::weakly_canonical(fs::absolute(path), unreachable) / "";
 }
 
 // Links can lead from either folder into the other, so the names alone prove nothing.
@@ -77,11 +78,6 @@ void check_apart(const Checkpoint& input, const OtherFiles& others, const Outcom
     }
   };
   check_outside(output);
-  if (resolved(input.path())
-          .string()
-          .starts_with((resolved(output) / kStagingName / "").string())) {
-    throw would_touch_input(output / kStagingName, "holds");
-  }
 
   const auto identity = [](const fs::path& file) {
     struct stat status{};
@@ -90,10 +86,16 @@ void check_apart(const Checkpoint& input, const OtherFiles& others, const Outcom
   };
   std::vector<std::string> names;
   std::set<decltype(identity(""))> sources;
+  const std::string staging = resolved(output / kStagingName);
+  const auto add_source = [&](const std::string& name) {
+    const fs::path file = input.path() / name;
+    if (resolved(file).string().starts_with(staging)) throw would_touch_input(staging, "holds");
+    sources.insert(identity(file));
+  };
   for (const FileResult& file : outcome.files) names.push_back(file.name);
-  for (const std::string& name : names) sources.insert(identity(input.path() / name));
-  for (const std::string& name : others.left_out) sources.insert(identity(input.path() / name));
-  for (const Shard& shard : input.shards()) sources.insert(identity(shard.path));
+  std::ranges::for_each(names, add_source);
+  std::ranges::for_each(others.left_out, add_source);
+  for (const Shard& shard : input.shards()) add_source(shard.name);
   sources.erase(std::nullopt);
   for (const fs::path& file : files_replaced(output, names)) {
     check_outside(file.parent_path());

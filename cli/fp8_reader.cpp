@@ -148,8 +148,9 @@ std::vector<Step> plan_dequantization(const Checkpoint& checkpoint) {
     if (dropped.contains(&entry)) {
       step.action = Action::kDrop;
     } else if (is_quantized(entry)) {
-      throw step.source.failure("(" + entry.dtype + ") belongs to a quantization other than FP8",
-                                ExitCode::kNotConvertible);
+      throw step.source.failure(
+          "(" + entry.dtype + ") belongs to a quantization that is not supported",
+          ExitCode::kNotConvertible);
     }
   }
   return steps;

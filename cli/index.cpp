@@ -10,13 +10,16 @@ namespace cli {
 std::string updated_index(const Checkpoint& checkpoint, std::span<const Step> steps) {
   const std::string& index = checkpoint.index();
   std::string weight_map = "{";  // as text from the start, since it can be tens of megabytes
+  const std::string new_line = json::styled_for(index, "\n\t");
   uint64_t total_size = 0;
   std::vector<bool> listed(steps.size());
   const auto list = [&](size_t i) {
     if (listed[i]) return;
     listed[i] = true;
     for (const safetensors::Entry& result : results_of(steps[i])) {
-      weight_map.append(weight_map.size() > 1 ? ",\n\t" : "\n\t").append(json::string(result.name));
+      weight_map.append(weight_map.size() > 1 ? "," : "")
+          .append(new_line)
+          .append(json::string(result.name));
       weight_map.append(": ").append(json::string(steps[i].source.shard->name));
       total_size += result.bytes;
     }
@@ -26,7 +29,7 @@ std::string updated_index(const Checkpoint& checkpoint, std::span<const Step> st
   }
   // The loaders read a shard's every tensor, also those that the index forgot.
   for (size_t i = 0; i < steps.size(); i++) list(i);
-  weight_map = json::styled_for(index, weight_map.append("\n}"));
+  weight_map += json::styled_for(index, "\n}");
 
   const std::string_view before = json::find(index, "metadata");
   const std::string metadata =

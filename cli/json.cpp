@@ -45,12 +45,11 @@ std::string mask_non_finite_numbers(std::string text) {
 
 // Builds no tree: an index may name hundreds of thousands of tensors.
 void validate(const InputFile& file, const std::string& text) {
-  const auto discard = [&](int depth, Json::parse_event_t event, const Json&) {
-    if (depth > kMaxDepth) {
+  const auto discard = [&](int depth, Json::parse_event_t, const Json&) {
+    if (depth >= kMaxDepth) {
       throw file.failure("is nested more than " + std::to_string(kMaxDepth) + " levels deep");
     }
-    return event == Json::parse_event_t::object_start ||
-           event == Json::parse_event_t::array_start || event == Json::parse_event_t::key;
+    return false;
   };
   try {
     std::ignore = Json::parse(mask_non_finite_numbers(text), discard);
@@ -70,7 +69,10 @@ std::string_view lead_of(std::string_view object) {
 }
 
 std::string spliced(std::string_view text, size_t start, size_t end, std::string_view insert) {
-  return std::string(text.substr(0, start)).append(insert).append(text.substr(end));
+  std::string result;
+  result.reserve(text.size() - (end - start) + insert.size());
+  result.append(text.substr(0, start)).append(insert).append(text.substr(end));
+  return result;
 }
 
 std::string on_lines(char open, std::span<const std::string> items, char close) {

@@ -10,6 +10,7 @@
 #include "cli/interrupt.h"
 #include "cli/json.h"
 #include "cli/other_files.h"
+#include "cli/progress.h"
 
 namespace cli {
 namespace {
@@ -77,7 +78,11 @@ OutputFolder::OutputFolder(fs::path path, IfExists if_exists, std::string settin
 }
 
 OutputFolder::~OutputFolder() {
-  if (publishing_ || !finished_.empty()) return;
+  if (published_) return;
+  if (publishing_ || !finished_.empty()) {
+    tell("the finished shards stay in " + staging_.string() + "; the same command resumes");
+    return;
+  }
   std::error_code ignored;
   fs::remove_all(staging_, ignored);
   if (created_) fs::remove(path_, ignored);
@@ -116,6 +121,7 @@ void OutputFolder::publish() try {
   sync_folder(path_);
 
   fs::remove_all(staging_);
+  published_ = true;
   sync_folder(path_);
   if (created_) sync_folder(path_ / "..");
 } catch (const fs::filesystem_error& error) {
@@ -139,6 +145,9 @@ void OutputFolder::check_free_to_write() const {
     }
   }
   for (const File& file : files_) {
+    if (*fs::path(file.name).begin() == kStagingName) {
+      throw output_failure(path_ / file.name, "would be in the folder for unfinished files");
+    }
     if (fs::is_directory(fs::symlink_status(path_ / file.name))) {
       throw output_failure(path_ / file.name, "is a folder, where a file has to go");
     }

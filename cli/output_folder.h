@@ -58,7 +58,8 @@ class OutputFolder {
   std::vector<File> files_;
   std::optional<Descriptor> lock_;
   bool created_ = false;
-  bool publishing_ = false;
+  bool publishing_ = false;  // from here on, what the folder holds may be replaced
+  bool published_ = false;
   std::map<std::string, std::string> finished_;  // fingerprints, by staged name
 };
 

@@ -84,7 +84,7 @@ class Planner {
   }
 
  private:
-  const Reason* reason_to_keep(const Entry& tensor) const {
+  const Reason* reason_to_keep(const Entry& tensor) {
     if (!is_matrix(tensor)) {
       const bool stacked = tensor.shape.size() == 3 && matches(tensor, {"*moe.*"});
       const bool of_experts = is_weight(tensor) && !experts_of(tensor.name).empty();
@@ -96,7 +96,9 @@ class Planner {
     if (uses_conv1d_ && matches(tensor, {"*.c_attn.*", "*.q_attn.*", "*.c_fc.*", "*.c_proj.*"})) {
       return &kept::kConv1d;
     }
-    if (const Reason* reason = special_layer(tensor)) return reason;
+    const auto [known, is_new] = by_pattern_.try_emplace(with_numbers_starred(tensor.name));
+    if (is_new) known->second = special_layer(tensor);
+    if (known->second != nullptr) return known->second;
     return options_.for_loaders ? reason_of_loaders(tensor) : nullptr;
   }
 
@@ -189,14 +191,22 @@ class Planner {
     return changed;
   }
 
-  // Both loaders hold a layer's routed experts in one module. vLLM also skips such a module if its
-  // name is only the end of a skipped one's, as "layers.0.experts" is of "mtp.layers.0.experts".
+  // Both loaders hold a layer's routed experts in one module. vLLM skips it if its name occurs
+  // anywhere in a skipped one's, as "layers.0.experts" does in "mtp.layers.0.experts.3.w1".
   bool keep_fellow_experts() {
-    std::set<std::string_view> skipped;
+    constexpr std::string_view kEnding = ".experts";
+    std::set<std::string_view> modules;
+    std::set<std::string_view> mentions;
     for (size_t i = 0; i < tensors_.size(); i++) {
-      std::string_view module = experts_of(tensors_[i]->name);
-      if (!is_kept_layer(i)) continue;
-      while (!module.empty() && skipped.insert(module).second) module.remove_prefix(1);
+      const std::string_view name = tensors_[i]->name;
+      if (!experts_of(name).empty()) modules.insert(experts_of(name));
+      const size_t at = name.rfind(kEnding);
+      if (is_kept_layer(i) && at != name.npos) mentions.insert(name.substr(0, at + kEnding.size()));
+    }
+    std::set<std::string_view> skipped;
+    for (const std::string_view module : modules) {
+      const auto has_module = [&](std::string_view text) { return text.find(module) != text.npos; };
+      if (std::ranges::any_of(mentions, has_module)) skipped.insert(module);
     }
     bool changed = false;
     for (size_t i = 0; i < tensors_.size(); i++) {
@@ -209,6 +219,7 @@ class Planner {
   const PlanOptions& options_;
   bool uses_conv1d_;
   std::unordered_map<std::string_view, size_t> positions_;
+  std::unordered_map<std::string, const Reason*> by_pattern_;  // spares most of the globbing
   std::vector<const Reason*> reasons_;
 };
 

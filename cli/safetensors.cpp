@@ -201,7 +201,14 @@ Header read_header(const InputFile& file) {
 std::string lay_out(Header& header) {
   // The format allows no padding, so the widest elements go first. Otherwise the order stays, and
   // a file that is read from front to back is written from front to back.
-  std::ranges::stable_sort(header.tensors, std::greater(), element_bits);
+  std::multimap<uint64_t, Entry, std::greater<>> by_width;
+  for (Entry& entry : header.tensors) {
+    const uint64_t bits = element_bits(entry);
+    by_width.emplace(bits, std::move(entry));
+  }
+  header.tensors.clear();
+  for (auto& [bits, entry] : by_width) header.tensors.push_back(std::move(entry));
+
   std::string text = std::string(kLengthBytes, '\0') + '{';
   const auto append = [&](const std::string& name, const Json& value) {
     if (text.size() > kLengthBytes + 1) text += ',';

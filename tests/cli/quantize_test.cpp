@@ -1,8 +1,6 @@
 // `halquant quantize` on files that it accepts.
 #include <halquant/halquant.hpp>
 
-#include <sched.h>
-
 #include "cli/safetensors.h"
 #include "cli/text.h"
 #include "tests/cli/fixture.h"
@@ -134,10 +132,8 @@ TEST_F(Quantize, NeedsFarLessMemoryThanTheTensor) {
       R"({"fc.weight":{"dtype":"F32","shape":[128,524288],"data_offsets":[0,268435456]}})");
   write("in", header);
   std::filesystem::resize_file(path("in"), header.size() + kBytes);
-  // Threads' stacks count towards the limit, so there is one processor.
-  const std::string limits = "ulimit -d " + std::to_string(kBytes / 2 / 1024) +
-                             "; HALQUANT_TARGET= taskset -c " + std::to_string(sched_getcpu());
-  const Outcome outcome = run("quantize in out", limits);
+  const std::string limit = "ulimit -d " + std::to_string(kBytes / 2 / 1024) + "; HALQUANT_TARGET=";
+  const Outcome outcome = run("quantize in out --threads 1", limit);
   EXPECT_EQ(outcome.exit_code, 0) << outcome.err;
 }
 
@@ -158,6 +154,7 @@ TEST(Printable, EscapesControlsDirectionMarksAndBrokenText) {
   EXPECT_EQ(cli::printable("é\xC2\x9B\x7F"), R"(é\xc2\x9b\x7f)");
   EXPECT_EQ(cli::printable(std::string{'\xE2', '\x80', '\xAE'}), R"(\xe2\x80\xae)");
   EXPECT_EQ(cli::printable("\xFF-\xE5\xB1"), R"(\xff-\xe5\xb1)");
+  EXPECT_EQ(cli::printable("\xC1\xA1\xED\xA0\x80"), R"(\xc1\xa1\xed\xa0\x80)");
   EXPECT_EQ(cli::quote(std::string(300, 'a')), '"' + std::string(200, 'a') + "...\"");
 }
 

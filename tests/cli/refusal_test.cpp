@@ -41,7 +41,7 @@ TEST_F(Refusal, BadInput) {
   write("cut", read("good").substr(0, 1000));
   expect_refusal("quantize cut out", 3, "cut: is truncated");
   expect_refusal("quantize absent out", 3, "absent: cannot open: No such file");
-  expect_refusal("quantize .. out", 3, "is a folder");
+  expect_refusal("quantize .. out", 3, "holds neither model.safetensors nor");
   expect_refusal("quantize /dev/stdin out", 3, "not a regular file", "echo |");
 }
 

@@ -54,6 +54,8 @@ TEST_F(Safetensors, ReadsTensorsInTheOrderOfTheirBytes) {
 
 TEST_F(Safetensors, NamesTheFileAndTheFault) {
   const std::string good = one_tensor(R"("U8")", "[4]", "[0,4]", 4);
+  std::string long_shape = "[1";
+  for (int i = 0; i < 100'000; i++) long_shape += ",1";
   const std::pair<std::string, std::string> cases[] = {
       {"", "has 0 bytes"},
       {"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"},
@@ -68,6 +70,8 @@ TEST_F(Safetensors, NamesTheFileAndTheFault) {
       {file_with_header(R"({"a":)"), "not valid JSON"},
       {file_with_header("{\"\xFF\":1}"), "not valid JSON"},
       {file_with_header(R"({"a":)" + std::string(100'000, '[')), "nested more than"},
+      {one_tensor(R"("U8")", long_shape + "]", "[0,1]", 1), R"("a" more than 100000 values)"},
+      {file_with_header(std::string("{}\0x", 4)), "zero byte"},
       {file_with_header(R"({"a":[1]})"), R"(has no "dtype")"},
       {file_with_header(R"({"__metadata__":{"step":1}})"), "strings to strings"},
       {one_tensor("8", "[4]", "[0,4]", 4), R"(has no "dtype")"},
@@ -91,8 +95,10 @@ TEST_F(Safetensors, NamesTheFileAndTheFault) {
 
 TEST_F(Safetensors, WritesAlignedTensorsThatReadBack) {
   cli::OutputFile file(path("out"), IfExists::kFail);
-  const Header placed = cli::safetensors::write_header(
-      file, {{{{"key", "\"value\"\n"}}}, {{"a", "U8", {3}}, {"b", "F16", {1}}, {"c", "I64", {}}}});
+  Header placed{{{{"key", "\"value\"\n"}}},
+                {{"a", "U8", {3}}, {"b", "F16", {1}}, {"c", "I64", {}}}};
+  const std::string start = cli::safetensors::lay_out(placed);
+  file.write(0, std::as_bytes(std::span(start)));
   for (const Entry& entry : placed.tensors) {
     file.write(entry.offset, std::vector<std::byte>(entry.bytes));
     EXPECT_EQ(entry.offset % (entry.shape.empty() ? entry.bytes : entry.bytes / entry.shape[0]), 0);

@@ -1,0 +1,16 @@
+import pytest
+
+pytest.register_assert_rewrite("checkpoints")
+
+from checkpoints import write_small_model  # noqa: E402
+
+
+@pytest.fixture
+def model(tmp_path):
+    """Three shards, an index, a config, and two other files."""
+    return write_small_model(tmp_path / "model")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
