@@ -92,6 +92,7 @@ void check_apart(const Checkpoint& input, const OtherFiles& others, const Outcom
     if (resolved(file).string().starts_with(staging)) throw would_touch_input(staging, "holds");
     sources.insert(identity(file));
   };
+  names.reserve(outcome.files.size());
   for (const FileResult& file : outcome.files) names.push_back(file.name);
   std::ranges::for_each(names, add_source);
   std::ranges::for_each(others.left_out, add_source);

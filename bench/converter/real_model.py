@@ -38,7 +38,8 @@ def run_halquant(*arguments: str | Path) -> Any:
 @torch.inference_mode()
 def compare_outputs(source: Path, output: Path) -> dict[str, str]:
     original, converted = (
-        AutoModelForSeq2SeqLM.from_pretrained(path, dtype=torch.float32) for path in (source, output)
+        AutoModelForSeq2SeqLM.from_pretrained(path, dtype=torch.float32)
+        for path in (source, output)
     )
     tokenizer = AutoTokenizer.from_pretrained(output)
     prompts = [task.format(sentence) for task in TASKS for sentence in SENTENCES]
@@ -79,8 +80,9 @@ def main() -> None:
         report = sorted(runs, key=lambda run: run["seconds"])[len(runs) // 2]
         converted = [tensor for tensor in report["tensors"] if tensor["action"] == "converted"]
         worst = run_halquant("compare", source, output)["tensors"][0]
+        before, after = report["input_bytes"] / 1e6, report["output_bytes"] / 1e6
         rows = {
-            "size": f"{report['input_bytes'] / 1e6:.0f} MB to {report['output_bytes'] / 1e6:.0f} MB",
+            "size": f"{before:.0f} MB to {after:.0f} MB",
             "time, median of 5": f"{report['seconds']:.2f} s",
             "tensors converted": f"{len(converted)} of {len(report['tensors'])}",
             "largest RMS error of a tensor": f"{worst['relative_rms_error']:.2%}",

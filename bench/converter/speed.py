@@ -52,8 +52,9 @@ def measure(command: list[str], source: Path, cache: str) -> Run:
         (os.POSIX_SPAWN_OPEN, 1, str(log), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666),
         (os.POSIX_SPAWN_DUP2, 1, 2),
     ]
+    arguments = [*command, str(source), str(output)]
     start = time.perf_counter()
-    child = os.posix_spawnp(command[0], [*command, source, output], os.environ, file_actions=to_log)
+    child = os.posix_spawnp(command[0], arguments, os.environ, file_actions=to_log)
     _, status, usage = os.wait4(child, 0)
     if status != 0:
         sys.exit(f"{' '.join(command)} failed:\n{log.read_text()}")
@@ -114,7 +115,10 @@ def main() -> None:
                 for name, command in commands.items():
                     runs[name].append(measure(command, source, cache))
             met &= report(cache, runs)
-    print(f"\nAt most {MOST_TIMES_CP} times cp, under {MOST_MEGABYTES} MB:", "met" if met else "MISSED")
+    print(
+        f"\nAt most {MOST_TIMES_CP} times cp, under {MOST_MEGABYTES} MB:",
+        "met" if met else "MISSED",
+    )
     sys.exit(0 if met else 1)
 
 

@@ -18,3 +18,7 @@ gtest_discover_tests(halquant_cli_tests TEST_PREFIX cli. DISCOVERY_MODE PRE_TEST
 add_library(halquant_faults MODULE ../converter/faults.cpp)
 target_link_libraries(halquant_faults PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(halquant_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+
+# tests/fuzz builds these with Clang. Here they only get the compile commands that clang-tidy needs.
+add_library(halquant_fuzz_sources OBJECT EXCLUDE_FROM_ALL ../fuzz/json.cpp ../fuzz/safetensors.cpp)
+target_link_libraries(halquant_fuzz_sources PRIVATE halquant_cli_core)

@@ -53,15 +53,22 @@ def test_tensors_that_do_not_match_come_first_and_fail(tmp_path):
         "dtypes_differ": (ones, ones.int()),
         "bytes_differ": (torch.tensor([2**60]), torch.tensor([2**60 + 1])),
         "not_finite": (ones, torch.tensor([1, torch.nan])),
-        "a mask": (torch.tensor([-torch.inf, torch.nan, 2]), torch.tensor([-torch.inf, torch.nan, 3])),
+        "a mask": (
+            torch.tensor([-torch.inf, torch.nan, 2]),
+            torch.tensor([-torch.inf, torch.nan, 3]),
+        ),
         "equal integers": (ones.int(), ones.int()),
         "from zero": (ones * 0, ones),
     }
     for side in (0, 1):
-        tensors = {name: pair[side].clone() for name, pair in pairs.items() if pair[side] is not None}
+        tensors = {
+            name: pair[side].clone() for name, pair in pairs.items() if pair[side] is not None
+        }
         save_file(tensors, tmp_path / str(side))
     tensors = report("compare", tmp_path / "0", tmp_path / "1", code=7)["tensors"]
-    rows = [(tensor["name"], tensor["mismatch"], tensor["relative_rms_error"]) for tensor in tensors]
+    rows = [
+        (tensor["name"], tensor["mismatch"], tensor["relative_rms_error"]) for tensor in tensors
+    ]
     assert rows == [
         *((name, name, None) for name in sorted(list(pairs)[:6])),
         ("from zero", None, None),

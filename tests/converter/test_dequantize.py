@@ -59,7 +59,13 @@ def test_equals_pytorch(tmp_path, out, shape, block, code_dtype, scale_dtype, sc
 
 @pytest.mark.parametrize(
     ("stored", "block"),
-    [((), (256, 384)), ((256,), (1, 384)), ((256, 1), (1, 384)), ((2, 1, 3, 1), (128, 128)), ((4, 6), (64, 64))],
+    [
+        ((), (256, 384)),
+        ((256,), (1, 384)),
+        ((256, 1), (1, 384)),
+        ((2, 1, 3, 1), (128, 128)),
+        ((4, 6), (64, 64)),
+    ],
 )
 def test_a_single_file_needs_no_config(tmp_path, out, stored, block):
     codes, scales = codes_of(256, 384), scales_for((256, 384), block)
@@ -92,7 +98,11 @@ def test_scales_in_another_shard_and_a_nested_config(tmp_path, out):
     ("others", "code", "cause"),
     [
         ({}, 4, '"fc.weight" is F8_E4M3, but not a matrix with scales'),
-        ({"fc.weight_scale_inv": torch.ones(3, 2)}, 3, "3x2, which does not fit a weight of 256x384"),
+        (
+            {"fc.weight_scale_inv": torch.ones(3, 2)},
+            3,
+            "3x2, which does not fit a weight of 256x384",
+        ),
         ({"fc.weight_scale_inv": torch.ones(2, 3).int()}, 4, "unsupported dtype I32"),
         ({"fc.weight_scale_inv": torch.full((2, 3), torch.nan)}, 4, '"fc.weight" holds a NaN'),
         (

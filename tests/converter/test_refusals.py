@@ -40,7 +40,9 @@ DAMAGE = {
     "is truncated": lambda path: os.truncate(path, path.stat().st_size - 1),
     "is a Git LFS pointer": lambda path: path.write_text("version https://git-lfs.github.com/"),
     'tensor "b" overlaps': lambda p: write_header(p, {"a": bytes_at(0, 4), "b": bytes_at(2, 6)}, 6),
-    'is truncated: tensor "a" ends 5 bytes past': lambda p: write_header(p, {"a": bytes_at(0, 9)}, 4),
+    'is truncated: tensor "a" ends 5 bytes past': lambda p: write_header(
+        p, {"a": bytes_at(0, 9)}, 4
+    ),
     'tensor "a" has a shape whose size overflows': lambda path: write_header(
         path, {"a": bytes_at(0, 0, [2**40, 2**40])}, 0
     ),
@@ -60,7 +62,9 @@ def test_a_bad_last_shard_stops_every_command_before_any_work(model, out, refuse
         refused(3, f"{model / LAST}: {cause}", command, model, out)
 
 
-@pytest.mark.parametrize("name", ["../x.safetensors", "docs/../../x.safetensors", "{root}/x.safetensors"])
+@pytest.mark.parametrize(
+    "name", ["../x.safetensors", "docs/../../x.safetensors", "{root}/x.safetensors"]
+)
 def test_an_index_that_points_outside(model, out, tmp_path, refused, name):
     save_file({"x.weight": normal(128, 128)}, tmp_path / "x.safetensors")
     entry = {"x.weight": name.format(root=tmp_path)}
@@ -137,7 +141,9 @@ def test_an_output_that_exists(model, out, refused):
 
 def test_an_output_that_would_touch_the_input(model, out, tmp_path, refused):
     def check(output, source=model):
-        refused(5, "the input, which is never written to", "quantize", source, output, "--overwrite")
+        refused(
+            5, "the input, which is never written to", "quantize", source, output, "--overwrite"
+        )
 
     (tmp_path / "link").symlink_to(model)
     for output in (model, model / "fp8", model / "docs/../new/fp8", tmp_path / "link/fp8"):

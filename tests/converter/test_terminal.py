@@ -39,7 +39,9 @@ def test_the_bar_never_wraps(model, out):
 
 def test_anything_else_gets_plain_lines(model, out):
     text = run("quantize", model, out).stderr
-    assert re.findall(rf"^{STATUS}  finished (.*)$", text, re.M) == [shard_name(n) for n in (1, 2, 3)]
+    assert re.findall(rf"^{STATUS}  finished (.*)$", text, re.M) == [
+        shard_name(n) for n in (1, 2, 3)
+    ]
     assert not re.search("[\r\x1b]", text)
 
 
@@ -57,6 +59,9 @@ def test_a_report_that_cannot_be_written_is_a_failure(model):
 def test_a_reader_that_has_left_does_not_stop_the_conversion(model, out):
     reader, writer = os.pipe()
     os.close(reader)
-    assert subprocess.run([PROGRAM, "quantize", model, out], stdout=writer, stderr=writer).returncode == 0
+    assert (
+        subprocess.run([PROGRAM, "quantize", model, out], stdout=writer, stderr=writer).returncode
+        == 0
+    )
     os.close(writer)
     assert (out / "config.json").exists()
