@@ -30,21 +30,28 @@ set_target_properties(halquant_tests PROPERTIES
   C_STANDARD 99 C_STANDARD_REQUIRED ON C_EXTENSIONS OFF)
 target_compile_definitions(halquant_tests PRIVATE HALQUANT_VERSION="${PROJECT_VERSION}")
 
-add_executable(halquant_ptx_tests ptx/kernels_test.cpp ptx/rules.cpp ptx/rules_test.cpp)
-target_compile_definitions(halquant_ptx_tests PRIVATE HALQUANT_KERNEL_DIR="${HALQUANT_KERNEL_DIR}")
-
 # The loops over elements are in the libraries above. Optimising the tests would only slow the build.
 set_source_files_properties(support/goldens.cpp support/static_cases.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(division_test.cpp PROPERTIES COMPILE_OPTIONS -O2) # has its own loops
-set(shared_answers "*AtFullSize/*")
-foreach(program halquant_tests halquant_ptx_tests)
+function(halquant_add_tests program filter)
   target_compile_options(${program} PRIVATE -O0)
   target_link_libraries(${program} PRIVATE halquant_test_support GTest::gtest_main)
   gtest_discover_tests(${program}
-    DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
-    TEST_FILTER "-${shared_answers}")
-endforeach()
+    DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" TEST_FILTER "${filter}")
+endfunction()
+
+set(shared_answers "*AtFullSize/*")
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  include(arm/emulated.cmake)
+  return()
+endif()
+halquant_add_tests(halquant_tests "-${shared_answers}")
+
+add_executable(halquant_ptx_tests ptx/kernels_test.cpp ptx/rules.cpp ptx/rules_test.cpp)
+target_compile_definitions(halquant_ptx_tests PRIVATE HALQUANT_KERNEL_DIR="${HALQUANT_KERNEL_DIR}")
+halquant_add_tests(halquant_ptx_tests "*")
 
 # In one process, these compute each costly answer once for all targets. Every other test is listed
 # by target, and shows which targets were skipped.

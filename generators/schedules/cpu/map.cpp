@@ -25,7 +25,8 @@ class ColumnMapSchedule : public CpuSchedule {
   void apply(const Stages& stages) override {
     Func first = stages.elements[0];
     cover(first, space_);
-    first.split(i, vector, lane, lanes_, kWhole).reorder(lane, vector, y, z, b).vectorize(lane);
+    first.split(i, vector, lane, lanes_, kWhole).reorder(lane, vector, y, z, b);
+    first.vectorize(lane).never_partition(vector);
     for (const Halide::ImageParam& input : stages.streamed) {
       prefetches_.push_back({first.name(), input.name(), input.dim(2).stride()});
     }
