@@ -13,7 +13,8 @@ target_link_libraries(halquant_reference PUBLIC Threads::Threads)
 add_library(halquant_test_support STATIC
   support/accuracy.cpp support/arena.cpp support/autograd.cpp support/case.cpp
   support/dynamic_cases.cpp support/fixture.cpp support/goldens.cpp support/guarded_tensor.cpp
-  support/matrices.cpp support/outputs.cpp support/patterns.cpp support/refusals.cpp
+  support/matrices.cpp support/outputs.cpp support/patterns.cpp support/random_cases.cpp
+  support/refusals.cpp
   support/static_cases.cpp support/static_inputs.cpp support/trial.cpp)
 target_link_libraries(halquant_test_support
   PUBLIC halquant_harness halquant_reference GTest::gtest
@@ -23,7 +24,8 @@ target_link_libraries(halquant_test_support
 add_executable(halquant_tests
   abi_test.cpp affine_test.cpp arguments_test.cpp blockwise_test.cpp c_consumer.c codecs_test.cpp
   cuda_test.cpp dequantize_test.cpp division_test.cpp fp8_quant_test.cpp goldens_test.cpp
-  kernels_test.cpp known_faults_test.cpp layouts_test.cpp pypto_test.cpp qat_test.cpp
+  huge_test.cpp kernels_test.cpp known_faults_test.cpp layouts_test.cpp process_test.cpp
+  property_test.cpp pypto_test.cpp qat_test.cpp
   quantize_test.cpp rig_test.cpp rms_norm_test.cpp static_arguments_test.cpp
   static_kernels_test.cpp sums_test.cpp targets_test.cpp threads_test.cpp)
 set_target_properties(halquant_tests PROPERTIES
@@ -31,7 +33,7 @@ set_target_properties(halquant_tests PROPERTIES
 target_compile_definitions(halquant_tests PRIVATE HALQUANT_VERSION="${PROJECT_VERSION}")
 
 # The loops over elements are in the libraries above. Optimising the tests would only slow the build.
-set_source_files_properties(support/goldens.cpp support/static_cases.cpp
+set_source_files_properties(support/goldens.cpp support/random_cases.cpp support/static_cases.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(division_test.cpp PROPERTIES COMPILE_OPTIONS -O2) # has its own loops
 function(halquant_add_tests program filter)
@@ -52,6 +54,11 @@ halquant_add_tests(halquant_tests "-${shared_answers}")
 add_executable(halquant_ptx_tests ptx/kernels_test.cpp ptx/rules.cpp ptx/rules_test.cpp)
 target_compile_definitions(halquant_ptx_tests PRIVATE HALQUANT_KERNEL_DIR="${HALQUANT_KERNEL_DIR}")
 halquant_add_tests(halquant_ptx_tests "*")
+
+find_package(Python REQUIRED COMPONENTS Interpreter)
+add_test(NAME Abi.MatchesTheRecord
+  COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/abi/check.py"
+          $<TARGET_FILE:halquant_shared> "${CMAKE_C_COMPILER}")
 
 # In one process, these compute each costly answer once for all targets. Every other test is listed
 # by target, and shows which targets were skipped.

@@ -1,6 +1,7 @@
 // What the library promises of CUDA beyond the bytes: streams, launches, graphs and contexts.
 #include "harness/cuda.h"
 
+#include <latch>
 #include <thread>
 
 #include "tests/support/dynamic_cases.h"
@@ -108,6 +109,31 @@ TEST_P(Gpu, AThreadWithNoCurrentContextMayCall) {
     std::jthread([&] { trial.run(); }).join();
     ASSERT_EQ(trial.faults(), "");
   }
+}
+
+// Under CTest these are the first calls of the process, so the kernels are loaded at the same time.
+TEST_P(Gpu, ManyThreadsMayCallOnStreamsOfTheirOwn) {
+  std::vector<Handle> streams;
+  std::vector<Trial> trials;
+  for (int copy = 0; copy < 2; copy++) {
+    for (const Case& test_case : every_operator(HQ_F16, {144, 80})) {
+      context.stream = streams.emplace_back(make_stream(context.device)).get();
+      trials.emplace_back(context, test_case);
+    }
+  }
+  std::latch ready(std::ssize(trials));
+  std::vector<std::jthread> callers;
+  callers.reserve(trials.size());
+  for (Trial& trial : trials) {
+    callers.emplace_back([&] {
+      ready.arrive_and_wait();
+      for (int round = 0; round < 20; round++)
+        EXPECT_EQ(trial.call(&trial.context, trial.tensors), HQ_OK);
+      EXPECT_EQ(current_context(), nullptr);
+    });
+  }
+  callers.clear();
+  for (const Trial& trial : trials) EXPECT_EQ(trial.faults(), "");
 }
 
 TEST_P(Gpu, TheCallersContextStaysCurrent) {

@@ -6,32 +6,12 @@
 #include "tests/support/dynamic_cases.h"
 #include "tests/support/fixture.h"
 #include "tests/support/patterns.h"
+#include "tests/support/random_cases.h"
 #include "tests/support/static_cases.h"
 
 namespace {
 
 using namespace support;
-
-// The dimensions whose strides a caller may choose.
-size_t free_dimensions(const Operand& operand) {
-  return operand.strides.size() - (is_scales(operand) ? 0 : 1);
-}
-
-// The free dimensions in any order and direction, with gaps so that none can be merged.
-void scramble(Operand& operand, int64_t alignment, Random& random) {
-  const Shape& shape = operand.values.shape();
-  std::vector<size_t> order;
-  for (size_t dim = 0; dim < free_dimensions(operand); dim++) {
-    order.insert(order.begin() + random.below(std::ssize(order) + 1), dim);
-  }
-  const int64_t unit = is_scales(operand) ? 1 : alignment;
-  int64_t span = is_scales(operand) ? 1 : shape.back();
-  for (const size_t dim : order) {
-    const int64_t stride = span + unit * random.below(3);
-    operand.strides[dim] = random.below(3) == 0 ? -stride : stride;
-    span = stride * shape[dim];
-  }
-}
 
 // The backward with a workspace takes contiguous tensors only.
 std::vector<Case> every_strided_operator(hq_dtype dtype, const Shape& shape) {

@@ -1,6 +1,6 @@
 # What runs under qemu, which is some thirty times slower and cannot start a program from itself.
-set(too_slow "${shared_answers}:*Paddle*:Division.*")
-set(restarts_itself "TargetVariable.*:Targets.*Variable*")
+set(too_slow "${shared_answers}:*Paddle*:Division.*:Leaks.*")
+set(restarts_itself "TargetVariable.*:Targets.*Variable*:Rig.Dies*:Process.*")
 set(same_kernels "*F32*/neon_fp16:*Bf16*/neon_fp16")
 halquant_add_tests(halquant_tests "-${too_slow}:${restarts_itself}:${same_kernels}")
 

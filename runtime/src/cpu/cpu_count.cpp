@@ -23,37 +23,38 @@ int64_t affinity_count() {
 }
 
 // cgroup v2 has both numbers in one file, with "max" for no limit. v1 has two files, and -1.
-int64_t quota_of(const std::string& group) {
+int64_t quota_of(const std::string& root, const std::string& group) {
+  const std::string mount = root + "/sys/fs/cgroup";
   int64_t quota = 0;
   int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup" + group + "/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu" + group + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu" + group + "/cpu.cfs_period_us") >> period;
+  if (!(std::ifstream(mount + group + "/cpu.max") >> quota >> period)) {
+    std::ifstream(mount + "/cpu" + group + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(mount + "/cpu" + group + "/cpu.cfs_period_us") >> period;
   }
   return quota > 0 && period > 0 ? ceil_div(quota, period) : kMostThreads;
 }
 
+}  // namespace
+
 // A limit may be set on the process's group or on any above it.
-int64_t container_quota() {
-  int64_t limit = quota_of("");
-  std::ifstream groups("/proc/self/cgroup");
+int64_t container_quota(const std::string& root) {
+  int64_t limit = quota_of(root, "");
+  std::ifstream groups(root + "/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     const bool limits_cpu = line.starts_with("0::") || line.find(":cpu:") != std::string::npos ||
                             line.find(":cpu,") != std::string::npos;
     const size_t path = line.find('/');
     if (!limits_cpu || path == std::string::npos) continue;
     for (std::string group = line.substr(path); !group.empty(); group.erase(group.rfind('/'))) {
-      limit = std::min(limit, quota_of(group));
+      limit = std::min(limit, quota_of(root, group));
     }
   }
   return limit;
 }
 
-}  // namespace
-
 int64_t thread_limit(const hq_context& context) {
   if (context.threads > 0) return std::min(context.threads, kMostThreads);
-  static const int64_t quota = container_quota();
+  static const int64_t quota = container_quota("");
   return std::min({affinity_count(), quota, kMostThreads});
 }
 

@@ -1,0 +1,17 @@
+// Calls drawn at random: any operator, dtype, rank, size, layout and value.
+#pragma once
+
+#include "tests/support/case.h"
+#include "tests/support/patterns.h"
+
+namespace support {
+
+// The dimensions whose strides a caller may choose.
+size_t free_dimensions(const Operand& operand);
+
+// Puts those in any order and direction, with gaps that are multiples of `alignment`.
+void scramble(Operand& operand, int64_t alignment, Random& random);
+
+Case random_case(Random& random);
+
+}  // namespace support
