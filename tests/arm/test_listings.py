@@ -42,7 +42,7 @@ class Listing:
             run = []
 
     def has_vector_loop(self, access):
-        """Whether some inner loop is mostly vector code, and makes that access to a whole vector."""
+        """Whether some inner loop is mostly vector code, and has that access."""
         return any(
             2 * sum(bool(VECTOR_OPERAND.search(line)) for line in loop) > len(loop)
             and any(access.match(line) for line in loop)

@@ -1,0 +1,52 @@
+# Makes the README's table of targets from the manifest.
+#
+#   cmake -P cmake/support_table.cmake               fails if the table is out of date
+#   cmake -D UPDATE=ON -P cmake/support_table.cmake  rewrites it
+cmake_minimum_required(VERSION 3.28)
+set(root "${CMAKE_CURRENT_LIST_DIR}/..")
+
+macro(halquant_target name)
+  cmake_parse_arguments(target_${name} "SIMULATED" "SCHEDULE;VERIFIED" "" ${ARGN})
+  if(NOT target_${name}_SIMULATED)
+    list(APPEND targets ${name})
+  endif()
+endmacro()
+
+macro(halquant_family family)
+  foreach(target IN LISTS targets)
+    set(arguments ${ARGN})
+    if(NOT target_${target}_SCHEDULE IN_LIST arguments)
+      list(APPEND target_${target}_LACKS "`${family}`")
+    endif()
+  endforeach()
+endmacro()
+
+foreach(CMAKE_SYSTEM_PROCESSOR IN ITEMS x86_64 aarch64)
+  include("${root}/generators/manifest.cmake")
+endforeach()
+list(REMOVE_DUPLICATES targets)
+
+set(table "| target | operators and dtypes | verified |\n|---|---|---|\n")
+foreach(target IN LISTS targets)
+  if(NOT target_${target}_VERIFIED)
+    message(FATAL_ERROR "The manifest does not say how ${target} is VERIFIED.")
+  endif()
+  set(operators "all")
+  if(target_${target}_LACKS)
+    list(REMOVE_DUPLICATES target_${target}_LACKS)
+    list(JOIN target_${target}_LACKS ", " lacks)
+    set(operators "all but ${lacks}")
+  endif()
+  string(APPEND table "| `${target}` | ${operators} | ${target_${target}_VERIFIED} |\n")
+endforeach()
+
+file(READ "${root}/README.md" before)
+if(NOT before MATCHES "\\| target \\|[^\n]*\n(\\|[^\n]*\n)+")
+  message(FATAL_ERROR "README.md has no table of targets.")
+endif()
+string(REPLACE "${CMAKE_MATCH_0}" "${table}" after "${before}")
+if(UPDATE)
+  file(WRITE "${root}/README.md" "${after}")
+elseif(NOT after STREQUAL before)
+  message(FATAL_ERROR "Run `cmake -D UPDATE=ON -P cmake/support_table.cmake` to get:\n${table}")
+endif()
