@@ -3,7 +3,8 @@
 #  - a static library of kernels for each target, all gathered in `halquant_kernels`;
 #  - kernels.inc, the table of targets and kernels.
 
-set(HALQUANT_TARGETS "all" CACHE STRING "The targets to build: `all`, or a list of names")
+set(HALQUANT_TARGETS "all" CACHE STRING
+    "A list of the targets to build, in which `all` stands for all but Ascend's")
 set(HALQUANT_KERNEL_DIR "${PROJECT_BINARY_DIR}/kernels" CACHE INTERNAL "Generated objects and PTX")
 
 set(halquant_known_targets "")
@@ -11,9 +12,10 @@ set(halquant_built_targets "")
 set(halquant_table "")
 
 macro(halquant_target name)
-  cmake_parse_arguments(target_${name} "" "SCHEDULE;HALIDE;SM;EXTENDS" "FOR" ${ARGN})
+  cmake_parse_arguments(target_${name} "SIMULATED" "SCHEDULE;HALIDE;SM;EXTENDS;CHIP" "FOR" ${ARGN})
   list(APPEND halquant_known_targets ${name})
-  if(HALQUANT_TARGETS STREQUAL "all" OR "${name}" IN_LIST HALQUANT_TARGETS)
+  if(("all" IN_LIST HALQUANT_TARGETS AND NOT target_${name}_CHIP)
+     OR "${name}" IN_LIST HALQUANT_TARGETS)
     list(APPEND halquant_built_targets ${name})
     string(APPEND halquant_table "HQ_TARGET(${name})\n")
     file(MAKE_DIRECTORY "${HALQUANT_KERNEL_DIR}/${name}")
@@ -29,9 +31,12 @@ function(halquant_generator operator)
     set_target_properties(generate_${operator} PROPERTIES
       IMPORTED_LOCATION "${HALQUANT_HOST_BUILD}/generators/generate_${operator}")
   else()
-    add_executable(generate_${operator} ops/${operator}.cpp)
-    target_link_libraries(generate_${operator} PRIVATE halquant_generator_core)
-    target_precompile_headers(generate_${operator} REUSE_FROM halquant_generator_core)
+    add_library(operator_${operator} OBJECT ops/${operator}.cpp)
+    target_link_libraries(operator_${operator} PRIVATE halquant_generator_core)
+    target_precompile_headers(operator_${operator} REUSE_FROM halquant_generator_core)
+    add_executable(generate_${operator})
+    target_link_libraries(generate_${operator} PRIVATE operator_${operator} halquant_generator_core)
+    target_link_libraries(generate_for_ascend PRIVATE operator_${operator})
     add_dependencies(halquant_generators generate_${operator})
   endif()
 endfunction()
@@ -57,14 +62,22 @@ macro(halquant_kernel target input output class)
       list(APPEND parameters sm=${target_${target}_SM})
       list(APPEND files "${stem}.ptx")
     endif()
+    set(generator generate_${arg_OPERATOR})
+    if(target_${target}_CHIP)
+      set(generator generate_for_ascend)
+      list(APPEND parameters chip=${target_${target}_CHIP})
+      set(files "${stem}.cpp")
+      list(APPEND ascend_sources "${stem}.cpp")
+    else()
+      list(APPEND target_${target}_OBJECTS "${stem}.o")
+    endif()
     add_custom_command(
       OUTPUT ${files}
-      COMMAND generate_${arg_OPERATOR} ${arg_OPERATOR} halquant_${target}_${kernel} "${stem}"
+      COMMAND ${generator} ${arg_OPERATOR} halquant_${target}_${kernel} "${stem}"
               ${target_${target}_HALIDE} ${parameters} ${arg_PARAMETERS}
-      DEPENDS generate_${arg_OPERATOR}
+      DEPENDS ${generator}
       COMMENT "Generating ${target}/${kernel}"
       VERBATIM)
-    list(APPEND target_${target}_OBJECTS "${stem}.o")
   endif()
 
   string(TOUPPER "HQ_${input}, HQ_${output}" dtypes)
@@ -73,10 +86,11 @@ macro(halquant_kernel target input output class)
 endmacro()
 
 function(halquant_family family)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OPERATOR" "INPUTS;OUTPUTS;PARAMETERS;cpu;cuda")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OPERATOR" "INPUTS;OUTPUTS;PARAMETERS;cpu;cuda;ascend")
   halquant_generator(${arg_OPERATOR})
   string(APPEND halquant_table "HQ_FAMILY(${family})\n")
   foreach(target IN LISTS halquant_built_targets)
+    set(ascend_sources "")
     foreach(input IN LISTS arg_INPUTS)
       set(outputs ${arg_OUTPUTS})
       if(NOT outputs)
@@ -88,6 +102,9 @@ function(halquant_family family)
         endforeach()
       endforeach()
     endforeach()
+    if(ascend_sources)
+      halquant_compile_ascend(${target} ${family} "${ascend_sources}")
+    endif()
     set(target_${target}_OBJECTS "${target_${target}_OBJECTS}" PARENT_SCOPE)
   endforeach()
   set(halquant_table "${halquant_table}" PARENT_SCOPE)
@@ -108,6 +125,8 @@ function(halquant_finish_manifest)
     target_link_libraries(halquant_kernels INTERFACE halquant_${target})
     if(target_${target}_SM)
       target_link_libraries(halquant_${target} INTERFACE halquant)  # For the launcher.
+    elseif(target_${target}_CHIP)
+      halquant_link_ascend(${target})
     endif()
   endforeach()
 

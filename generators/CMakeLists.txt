@@ -9,5 +9,6 @@ else()
 endif()
 
 include("${PROJECT_SOURCE_DIR}/cmake/kernels.cmake")
+include("${PROJECT_SOURCE_DIR}/cmake/ascend.cmake")
 include(manifest.cmake)
 halquant_finish_manifest()

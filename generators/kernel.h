@@ -11,6 +11,7 @@
 
 #include "backend/backends.h"
 #include "backend/markers.h"
+#include "backend/source_backend.h"
 #include "numerics/codecs.h"
 #include "schedules/schedule.h"
 
@@ -94,6 +95,7 @@ class Kernel : public Halide::Generator<Operator> {
 
  protected:
   Codecs codecs() const {
+    if (source_backend != nullptr) return Codecs({.any_nan_payload = true});
     const Halide::Target cpu = this->get_target();
     if (on_cuda()) {
       return Codecs({.f16 = true,
@@ -165,6 +167,7 @@ class Kernel : public Halide::Generator<Operator> {
     const ScheduleRequest request{
         pattern, covered, {max_width, aligned}, this->get_target(), storage_type(input).bytes(),
         knobs_};
+    if (source_backend != nullptr) return source_backend->schedule(request);
     if (on_cuda()) return cuda_schedule(request);
     return on_arm() ? arm_schedule(request) : x86_schedule(request);
   }
@@ -175,6 +178,7 @@ class Kernel : public Halide::Generator<Operator> {
     this->get_pipeline().add_custom_lowering_pass(
         new Pass([=, cuda = on_cuda(), cpu = this->get_target(), ahead = schedule.prefetches(),
                   gpu = schedule.gpu_choices()](const Halide::Internal::Stmt& stmt) {
+          if (source_backend != nullptr) return source_backend->lower(stmt);
           return cuda ? lower_for_cuda(stmt, quads_are_aligned, gpu)
                       : lower_for_cpu(stmt, cpu, ahead);
         }));

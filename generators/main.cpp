@@ -1,7 +1,8 @@
 // Compiles one kernel:  GENERATOR SYMBOL OUTPUT_STEM HALIDE_TARGET [PARAMETER=VALUE]...
 //
 // It writes OUTPUT_STEM.o, and for CUDA OUTPUT_STEM.ptx. With HALQUANT_EMIT_LISTINGS in the
-// environment it also writes the lowered statement and the assembly, for reading.
+// environment it also writes the lowered statement and the assembly, for reading. A program with a
+// source back end writes OUTPUT_STEM.cpp instead, for the parameter `chip`.
 #include <Halide.h>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include "backend/backends.h"
+#include "backend/source_backend.h"
 
 namespace {
 
@@ -29,10 +31,15 @@ void generate(const std::vector<std::string>& args) {
       Halide::Internal::GeneratorRegistry::create(args[0], Halide::GeneratorContext(target));
   if (!generator) throw std::runtime_error("no generator is named " + args[0]);
   int sm = 0;
+  std::string chip;
   for (size_t n = 4; n < args.size(); n++) {
     const size_t equals = args[n].find('=');
     const std::string name = args[n].substr(0, equals);
     const std::string value = args[n].substr(equals + 1);
+    if (name == "chip") {
+      chip = value;
+      continue;
+    }
     generator->set_generatorparam_value(name, value);
     if (name == "sm") sm = std::stoi(value);
   }
@@ -46,6 +53,11 @@ void generate(const std::vector<std::string>& args) {
   // The runtime passes all scalars before all buffers, wherever a generator declares them.
   for (Halide::Internal::LoweredFunc& function : module.functions()) {
     std::ranges::stable_partition(function.args, &Halide::Argument::is_scalar);
+  }
+  if (hq::gen::source_backend != nullptr) {
+    const std::string source = hq::gen::source_backend->emit(module.functions().back(), chip);
+    std::ofstream(stem + ".cpp") << source;
+    return;
   }
   if (target.has_feature(Halide::Target::CUDA)) {
     std::ofstream(stem + ".ptx") << hq::gen::finish_cuda_module(module, sm);

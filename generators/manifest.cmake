@@ -15,6 +15,12 @@ else()
   halquant_target(cuda_sm89 SCHEDULE cuda HALIDE x86-64-linux-cuda-cuda_capability_86 SM 89
                   EXTENDS cuda_sm80 FOR e4m3 e5m2)
 endif()
+# Built only if HALQUANT_TARGETS names them. A simulation runs the same source on the CPU. Halide
+# only lowers these, so its target is one that assumes nothing.
+foreach(chip IN ITEMS a2a3 a5)
+  halquant_target(ascend_${chip} SCHEDULE ascend HALIDE x86-64-linux CHIP ${chip})
+  halquant_target(ascend_${chip}_sim SCHEDULE ascend HALIDE x86-64-linux CHIP ${chip} SIMULATED)
+endforeach()
 
 set(floats f32 f16 bf16)
 set(formats e4m3 e5m2 hif8 int8)
@@ -24,30 +30,37 @@ set(block_formats e4m3 e5m2)
 # is the widest block that it takes, or `any`. CUDA classes need 16-byte alignment, unless they end
 # in `_unaligned`. The runtime takes the first class that fits.
 halquant_family(encode OPERATOR encode INPUTS ${floats} OUTPUTS ${formats}
+                ascend any
                 cpu any
                 cuda any any_unaligned)
 halquant_family(dequantize OPERATOR dequantize INPUTS ${formats} OUTPUTS ${floats}
+                ascend 128 any
                 cpu 32 any
                 cuda 64 any any_unaligned)
 halquant_family(quantize_rows OPERATOR quantize INPUTS ${floats} OUTPUTS ${formats}
+                ascend 128 any
                 cpu 32 64 128 any
                 cuda 32 64 128 any 128_unaligned any_unaligned)
 halquant_family(quantize_tiles OPERATOR quantize INPUTS ${floats} OUTPUTS ${block_formats}
                 PARAMETERS tiles=true
+                ascend 128
                 cpu 32 64 128
                 cuda 32 64 128 128_unaligned)
 halquant_family(quantize_rows_and_transpose OPERATOR quantize
                 INPUTS ${floats} OUTPUTS ${block_formats}
                 PARAMETERS transposed=true
+                ascend 128
                 cpu 32 64 128
                 cuda 32 64 128 128_unaligned)
 halquant_family(quantize_tiles_and_transpose OPERATOR quantize
                 INPUTS ${floats} OUTPUTS ${block_formats}
                 PARAMETERS tiles=true transposed=true
+                ascend 128
                 cpu 128
                 cuda 128 128_unaligned)
 
 halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${floats} OUTPUTS ${formats}
+                ascend any
                 cpu 128 any
                 cuda 128 any any_unaligned)
 
@@ -55,29 +68,36 @@ halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${floats} OUTPUTS 
 foreach(direction IN ITEMS forward backward)
   halquant_family(affine_${direction} OPERATOR affine INPUTS ${floats}
                   PARAMETERS direction=${direction}
+                  ascend any
                   cpu any
                   cuda any any_unaligned)
   halquant_family(affine_columns_${direction} OPERATOR affine INPUTS ${floats}
                   PARAMETERS direction=${direction} per_column=true
+                  ascend any
                   cpu any
                   cuda any any_unaligned)
 endforeach()
 
 halquant_family(qat_symmetric_forward OPERATOR qat INPUTS ${floats}
+                ascend any
                 cpu any
                 cuda any any_unaligned)
 halquant_family(qat_asymmetric_forward OPERATOR qat INPUTS ${floats}
                 PARAMETERS asymmetric=true
+                ascend 128 any
                 cpu 32 any
                 cuda 64 any any_unaligned)
 halquant_family(qat_symmetric_backward OPERATOR qat INPUTS ${floats}
                 PARAMETERS direction=backward
+                ascend any
                 cpu 128 any
                 cuda 128 any any_unaligned)
 halquant_family(qat_asymmetric_backward OPERATOR qat INPUTS ${floats}
                 PARAMETERS direction=backward asymmetric=true
+                ascend 128 any
                 cpu 32 64 128 any
                 cuda 32 64 128 256 any any_unaligned)
 halquant_family(total OPERATOR total INPUTS f32 OUTPUTS ${floats}
+                ascend any
                 cpu any
                 cuda any_unaligned)

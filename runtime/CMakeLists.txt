@@ -1,5 +1,6 @@
 add_library(halquant STATIC
   src/arguments.cpp
+  src/ascend/npu.cpp
   src/cpu/cpu_count.cpp
   src/cpu/thread_pool.cpp
   src/cuda/device.cpp

@@ -27,7 +27,7 @@ add_executable(halquant_tests
   huge_test.cpp kernels_test.cpp known_faults_test.cpp layouts_test.cpp process_test.cpp
   property_test.cpp pypto_test.cpp qat_test.cpp
   quantize_test.cpp rig_test.cpp rms_norm_test.cpp static_arguments_test.cpp
-  static_kernels_test.cpp sums_test.cpp targets_test.cpp threads_test.cpp)
+  static_kernels_test.cpp sums_test.cpp targets_test.cpp threads_test.cpp ascend/runtime_test.cpp)
 set_target_properties(halquant_tests PROPERTIES
   C_STANDARD 99 C_STANDARD_REQUIRED ON C_EXTENSIONS OFF)
 target_compile_definitions(halquant_tests PRIVATE HALQUANT_VERSION="${PROJECT_VERSION}")
@@ -65,6 +65,9 @@ add_test(NAME Abi.MatchesTheRecord
 add_test(NAME FullSize.OnEachTargetThatCanRun
   COMMAND halquant_tests "--gtest_filter=${shared_answers}")
 
+if(TARGET halquant_ascend_backend)
+  add_subdirectory(ascend)
+endif()
 if(HALQUANT_BUILD_CLI)
   add_subdirectory(cli)
 endif()

@@ -143,6 +143,7 @@ Expr Codecs::decode(DType dtype, const Expr& bits) const {
 }
 
 Expr Codecs::encode_result(DType dtype, const Expr& value) const {
+  if (hardware_.any_nan_payload) return encode(dtype, value);
   // Such a NaN has nothing in its low half to carry into the high one.
   if (dtype == DType::kBf16) return encode(dtype, value, Halide::Internal::const_false());
   // It is quiet, and so shows in the high half, which these codecs have in a narrow vector anyway.

@@ -16,7 +16,8 @@ struct Hardware {
   bool hif8 = false;
   bool int8 = false;
   bool rounding = false;
-  bool clamping = false;  // A minimum and a maximum that keep NaN.
+  bool clamping = false;         // A minimum and a maximum that keep NaN.
+  bool any_nan_payload = false;  // Arithmetic may make a NaN with any bits set.
 };
 
 class Codecs {

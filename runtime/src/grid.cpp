@@ -184,6 +184,24 @@ void Grid::merge_tiles() {
   merge_from(kBatchDim);
 }
 
+std::optional<Grid> Grid::turn_blocks_into_rows() {
+  std::optional<Grid> last;
+  if (rows_a_step_ > 1 || size(kBlockDim) <= size(kRowDim)) return last;
+  const auto is_packed = [](const Operand& operand) { return operand.packed_dim >= 0; };
+  if (extent_count_ == 1 && extents_[0].last_width != width_ &&
+      std::ranges::none_of(operands(), is_packed)) {
+    last = *this;
+    last->set_size(kBlockDim, 1);
+    set_size(kBlockDim, size(kBlockDim) - 1);
+    extents_[0].last_width = width_;
+    for (Operand& operand : std::span(last->operands_.data(), operand_count_)) {
+      operand.data += size(kBlockDim) * operand.strides[kBlockDim] * operand.element_bytes;
+    }
+  }
+  exchange_blocks_and_rows();
+  return last;
+}
+
 void Grid::exchange_blocks_and_rows() {
   if (!is_plain(kBlockDim) || !is_plain(kRowDim)) return;
   for (Operand& operand : std::span(operands_.data(), operand_count_)) {

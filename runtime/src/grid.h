@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 
 #include "tensor.h"
 
@@ -85,6 +86,10 @@ class Grid {
   void merge_column_map();
   void merge_rows(hq_device_type device_type);
   void merge_tiles();
+
+  // For kernels that take several rows at a time: many blocks of few rows become many rows. A
+  // narrower last block would prevent that, so it is returned as a grid of its own.
+  std::optional<Grid> turn_blocks_into_rows();
 
   int64_t width() const { return width_; }
   int64_t rows_a_step() const { return rows_a_step_; }  // A kernel may start at any multiple.

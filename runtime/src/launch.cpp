@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "ascend/npu.h"
 #include "cpu/cpu_count.h"
 #include "cpu/float_mode.h"
 #include "cpu/thread_pool.h"
@@ -257,6 +258,26 @@ void launch_on_cuda(const hq_context& context, const Kernel& kernel, const Grid&
   }
 }
 
+void launch_on_ascend(const hq_context& context, const Kernel& kernel, const Grid& grid,
+                      std::initializer_list<const void*> scalars) {
+  const Run run(kernel, grid, scalars, largest_piece(grid, HQ_ASCEND));
+  ascend::Launch launch = ascend::prepare_launch(context);
+  for (int64_t index = 0; index < run.pieces(); index++) {
+    observe(context, kernel);
+    run.run_piece(index, &launch);
+    ascend::check_launch();
+  }
+}
+
+// A simulation is given the grids that a chip would be.
+void launch_ascend_kernel(const hq_context& context, const Kernel& kernel, Grid grid,
+                          std::initializer_list<const void*> scalars) {
+  const auto run = context.device.type == HQ_ASCEND ? launch_on_ascend : launch_on_cpu;
+  const std::optional<Grid> last_block = grid.turn_blocks_into_rows();
+  run(context, kernel, grid, scalars);
+  if (last_block) run(context, kernel, *last_block, scalars);
+}
+
 }  // namespace
 
 void launch(const hq_context& context, const Variant& variant, const Grid& grid,
@@ -265,6 +286,7 @@ void launch(const hq_context& context, const Variant& variant, const Grid& grid,
   if (grid.is_empty()) return;
   const bool on_cuda = context.device.type == HQ_CUDA;
   const Kernel& kernel = choose_kernel(key, grid.width(), on_cuda && is_aligned(grid));
+  if (runs_ascend_kernels(key.target)) return launch_ascend_kernel(context, kernel, grid, scalars);
   (on_cuda ? launch_on_cuda : launch_on_cpu)(context, kernel, grid, scalars);
 }
 

@@ -4,12 +4,14 @@
 #include <sys/auxv.h>
 #endif
 
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <string>
 #include <string_view>
 
 #include "arguments.h"
+#include "ascend/npu.h"
 #include "cuda/device.h"
 #include "status.h"
 
@@ -20,6 +22,7 @@ struct Requirement {
   hq_device_type device_type;
   const char* description;
   bool (*is_met)(int device_index);
+  bool simulates_ascend = false;
 };
 
 // One for each target of the manifest, under its name. A build may leave targets out.
@@ -67,6 +70,13 @@ bool has_capability(int device_index) {
     HQ_CUDA, "a GPU of compute capability 8.0 or later", has_capability<80>};
 [[maybe_unused]] constexpr Requirement cuda_sm89{
     HQ_CUDA, "a GPU of compute capability 8.9 or later", has_capability<89>};
+[[maybe_unused]] constexpr Requirement ascend_a2a3{
+    HQ_ASCEND, "an Ascend A2 or A3", [](int index) { return ascend::chip_of(index) == "a2a3"; }};
+[[maybe_unused]] constexpr Requirement ascend_a5{
+    HQ_ASCEND, "an Ascend A5", [](int index) { return ascend::chip_of(index) == "a5"; }};
+[[maybe_unused]] constexpr Requirement ascend_a2a3_sim{HQ_CPU, "a CPU", [](int) { return true; },
+                                                       true};
+[[maybe_unused]] constexpr Requirement ascend_a5_sim = ascend_a2a3_sim;
 
 }  // namespace requirements
 
@@ -113,12 +123,13 @@ const Target& best_target(hq_device device) {
   const Target* least = nullptr;
   for (const Target* target = std::end(kTargets); target-- != std::begin(kTargets);) {
     if (target->requirement.device_type != device.type) continue;
+    if (target->requirement.simulates_ascend) continue;
     if (target->requirement.is_met(device.index)) return *target;
     least = target;
   }
   if (least == nullptr) {
-    fail(HQ_ERROR_UNAVAILABLE, "this build has no ", device.type == HQ_CPU ? "CPU" : "CUDA",
-         " target");
+    fail(HQ_ERROR_UNAVAILABLE, "this build has no ",
+         std::array{"CPU", "CUDA", "Ascend"}.at(device.type), " target");
   }
   fail(HQ_ERROR_UNAVAILABLE, "device ", device, " can run no target of this build; ", least->name,
        " needs ", least->requirement.description);
@@ -147,6 +158,11 @@ TargetId choose_target(const hq_context& context) {
 }
 
 const char* name_of(TargetId target) { return kTargets[static_cast<size_t>(target)].name; }
+
+bool runs_ascend_kernels(TargetId target) {
+  const Requirement& requirement = kTargets[static_cast<size_t>(target)].requirement;
+  return requirement.device_type == HQ_ASCEND || requirement.simulates_ascend;
+}
 
 }  // namespace hq
 

@@ -12,4 +12,7 @@ TargetId choose_target(const hq_context& context);
 
 const char* name_of(TargetId target);
 
+// On a chip or in a simulation.
+bool runs_ascend_kernels(TargetId target);
+
 }  // namespace hq

@@ -52,8 +52,9 @@ const DTypeInfo* find_dtype(hq_dtype dtype) {
 }
 
 void check_device(const char* name, hq_device device) {
-  if (device.type != HQ_CPU && device.type != HQ_CUDA) {
-    fail(HQ_ERROR_VALUE, name, " has device type ", device.type, "; it must be HQ_CPU or HQ_CUDA");
+  if (device.type < HQ_CPU || device.type > HQ_ASCEND) {
+    fail(HQ_ERROR_VALUE, name, " has device type ", device.type,
+         "; it must be HQ_CPU, HQ_CUDA or HQ_ASCEND");
   }
   if (device.index < 0 || (device.type == HQ_CPU && device.index != 0)) {
     fail(HQ_ERROR_VALUE, name, " has device index ", device.index, "; it must be 0",
@@ -153,7 +154,8 @@ std::ostream& operator<<(std::ostream& out, const Shape& shape) {
 }  // namespace hq
 
 std::ostream& operator<<(std::ostream& out, hq_device device) {
-  return device.type == HQ_CPU ? out << "cpu" : out << "cuda:" << device.index;
+  if (device.type == HQ_CPU) return out << "cpu";
+  return out << (device.type == HQ_CUDA ? "cuda:" : "ascend:") << device.index;
 }
 
 const char* hq_dtype_name(hq_dtype dtype) {

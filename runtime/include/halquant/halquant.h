@@ -72,11 +72,11 @@ HQ_API const char* hq_dtype_name(hq_dtype dtype);
 HQ_API int32_t hq_dtype_bits(hq_dtype dtype);
 
 typedef int32_t hq_device_type;
-enum { HQ_CPU = 0, HQ_CUDA = 1 };
+enum { HQ_CPU = 0, HQ_CUDA = 1, HQ_ASCEND = 2 };
 
 typedef struct hq_device {
   hq_device_type type;
-  int32_t index; /* the CUDA ordinal; 0 for the CPU */
+  int32_t index; /* the CUDA ordinal or Ascend device id; 0 for the CPU */
 } hq_device;
 
 #define HQ_MAX_RANK 8
@@ -121,7 +121,7 @@ typedef void (*hq_observer)(void* state, const char* target, const char* kernel)
 typedef struct hq_context {
   size_t struct_size;
   hq_device device;     /* every tensor must be on it */
-  void* stream;         /* CUDA: a CUstream or cudaStream_t */
+  void* stream;         /* CUDA: a CUstream or cudaStream_t. Ascend: an aclrtStream */
   int64_t threads;      /* CPU: the most threads to use; 0 for all that the process may use */
   hq_executor executor; /* CPU: the caller's thread pool; NULL for the library's own */
   void* executor_state;
@@ -136,7 +136,8 @@ typedef struct hq_context {
 
 /* A target is one compiled set of kernels, such as "avx2" or "cuda_sm89". The name "cuda" stands
  * for the best CUDA target. The environment variable HALQUANT_TARGET, read once, forces a target
- * for all calls on its kind of device. */
+ * for all calls on its kind of device. A name that ends in "_sim" is a simulation of another
+ * device on the CPU, and runs only if it is named. */
 
 /* The targets built in, by index from 0; NULL past the last. */
 HQ_API const char* hq_target_name(int32_t index);

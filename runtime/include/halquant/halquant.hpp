@@ -30,6 +30,7 @@ inline void throw_if_failed(hq_status status) {
 
 inline constexpr hq_device kCpu{HQ_CPU, 0};
 constexpr hq_device cuda(int32_t index = 0) { return {HQ_CUDA, index}; }
+constexpr hq_device ascend(int32_t index = 0) { return {HQ_ASCEND, index}; }
 
 inline constexpr hq_block kWholeRow{1, HQ_WHOLE_ROW};
 inline constexpr hq_block kBlock1x128{1, 128};

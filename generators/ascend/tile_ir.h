@@ -1,0 +1,171 @@
+// A kernel as one vector core runs it: instructions on tiles in its unified buffer, under scalar
+// control. Scalars stay Halide expressions.
+#pragma once
+
+#include <Halide.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace hq::gen::ascend {
+
+using Halide::Expr;
+using Halide::Type;
+
+// The unit of the unified buffer: every tile and every row starts at a multiple of it.
+constexpr int kBlockBytes = 32;
+
+// Whatever its type in Halide, a value has one of these in a tile. A narrow integer is extended to
+// 32 bits, since only those have every operation on both chips. A mask has a bit for each lane.
+inline const Type kFloatLane = Halide::Float(32);
+inline const Type kIntLane = Halide::Int(32);
+inline const Type kMaskByte = Halide::UInt(8);
+
+struct Buffer {
+  std::string name;
+  int bytes;
+  int address = -1;  // Set by place().
+};
+
+// A dense, row-major view of a buffer.
+struct Tile {
+  int buffer = -1;
+  Type type;
+  int rows = 1;
+  int columns = 0;
+  Expr offset = 0;  // In bytes. It may depend on loops of constant extent.
+
+  int count() const { return rows * columns; }
+  int bytes() const {
+    return (count() * type.bytes() + kBlockBytes - 1) / kBlockBytes * kBlockBytes;
+  }
+
+  // The same bytes, as one row of `other`.
+  Tile as(Type other) const;
+  Tile shaped(int new_rows, int new_columns) const;
+};
+
+// Each pipe runs its instructions in order, and waits for no other unless a flag tells it to.
+enum class Pipe { kScalar, kVector, kLoad, kStore };
+constexpr int kPipes = 4;
+
+struct Flag {
+  Pipe from = Pipe::kScalar;
+  Pipe to = Pipe::kScalar;
+  int event = 0;
+};
+
+enum class Code {
+  kLet,  // name = scalar
+  kFor,  // name from 0 below scalar
+  kIf,
+
+  kSetFlag,
+  kWaitFlag,
+  kBarrier,  // Within flag.from.
+
+  kLoad,
+  kStore,
+  kGather,  // The scalar unit sets each lane to `scalar`, an expression of kLane.
+
+  // Lane by lane. Where a second operand is missing, `scalar` stands for it.
+  kFill,
+  kMove,
+  kConvert,  // An integer must fit the result.
+  kSqrt,
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,
+  kMin,
+  kMax,
+  kAnd,
+  kOr,
+  kShiftLeft,
+  kShiftRight,
+  kEqual,
+  kNotEqual,
+  kLess,
+  kLessOrEqual,
+  kSelect,  // mask, if set, if clear
+
+  kRowExpand,
+  kColumnExpand,
+  kRowMax,
+  kPick,  // Every second or fourth lane, starting from lane `scalar`.
+  kTranspose,
+};
+
+inline constexpr const char* kLane = "lane";
+
+// The tensor's side of a load or a store. Only the first `rows` and `columns` of the tile move.
+struct Transfer {
+  std::string tensor;
+  Expr index;  // In elements of the tile's type.
+  Expr row_stride;
+  Expr rows;
+  Expr columns;
+};
+
+struct Op;
+using Block = std::vector<Op>;
+
+struct Op {
+  Code code;
+  std::optional<Tile> result = {};
+  std::vector<Tile> operands = {};
+  Expr scalar = {};
+  std::optional<Tile> scratch = {};
+  Transfer transfer = {};
+  Flag flag = {};
+  std::string name = {};
+  Block body = {};
+  Block otherwise = {};
+
+  // The result and the scratch.
+  std::vector<Tile> written() const;
+};
+
+struct Parameter {
+  enum class Kind { kScalar, kTensor, kStride };
+
+  Kind kind;
+  std::string name;
+  Type type;
+  int argument;  // Its place in the runtime's list.
+  int dim = 0;
+};
+
+struct Program {
+  std::string name;
+  std::vector<Parameter> parameters;
+  std::vector<Buffer> buffers;
+  Block body;
+
+  Tile new_tile(Type type, int rows, int columns, const std::string& label = {});
+};
+
+// PTO-ISA's name, where it has one.
+std::string name_of(Code code);
+std::string name_of(Pipe pipe);
+
+bool is_comparison(Code code);
+
+// Nothing for control and synchronisation.
+std::optional<Pipe> pipe_of(Code code);
+
+// A mask for that many lanes has this many bytes.
+inline int mask_bytes(int lanes) { return (lanes + 7) / 8; }
+
+// Visits a block's operations and those inside them, in the order of the text.
+template <typename AnyBlock, typename Visit>
+void for_each_op(AnyBlock& block, const Visit& visit) {
+  for (auto& op : block) {
+    visit(op);
+    for_each_op(op.body, visit);
+    for_each_op(op.otherwise, visit);
+  }
+}
+
+}  // namespace hq::gen::ascend

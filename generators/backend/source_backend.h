@@ -1,0 +1,24 @@
+// A machine that Halide has no code generator for: its kernels leave as source for another
+// compiler.
+#pragma once
+
+#include <Halide.h>
+
+#include <memory>
+#include <string>
+
+#include "schedules/schedule.h"
+
+namespace hq::gen {
+
+struct SourceBackend {
+  std::unique_ptr<Schedule> (*schedule)(const ScheduleRequest& request);
+  Halide::Internal::Stmt (*lower)(const Halide::Internal::Stmt& stmt);
+  std::string (*emit)(const Halide::Internal::LoweredFunc& function, const std::string& chip);
+};
+
+// Set in a generator program that is linked with one, and then used for all of its kernels. The
+// other programs do not wait for it to compile.
+inline const SourceBackend* source_backend = nullptr;
+
+}  // namespace hq::gen
