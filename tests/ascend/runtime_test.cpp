@@ -33,7 +33,7 @@ TEST_P(Simulation, IsNeverChosenUnlessItIsNamed) {
 TEST_P(Simulation, DoesNotStandInForAChip) {
   context.device = halquant::ascend();
   const char* chosen = nullptr;
-  EXPECT_TRUE(failed_with(hq_context_target(&context, &chosen), HQ_ERROR_VALUE, "ascend:0"));
+  EXPECT_TRUE(failed_with(hq_context_target(&context, &chosen), HQ_ERROR_VALUE, "device ascend 0"));
 }
 
 TEST(Ascend, IsUnavailableInABuildWithoutIt) {
