@@ -12,7 +12,8 @@ set(halquant_built_targets "")
 set(halquant_table "")
 
 macro(halquant_target name)
-  cmake_parse_arguments(target_${name} "SIMULATED" "SCHEDULE;HALIDE;SM;EXTENDS;CHIP" "FOR" ${ARGN})
+  cmake_parse_arguments(target_${name} "SIMULATED" "SCHEDULE;HALIDE;SM;EXTENDS;CHIP;VERIFIED" "FOR"
+                        ${ARGN})
   list(APPEND halquant_known_targets ${name})
   if(("all" IN_LIST HALQUANT_TARGETS AND NOT target_${name}_CHIP)
      OR "${name}" IN_LIST HALQUANT_TARGETS)

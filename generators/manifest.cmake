@@ -1,24 +1,33 @@
 # The only list of targets and kernels. cmake/kernels.cmake expands it into the generator runs and
 # the table that the runtime chooses from.
 
-# Of the targets that a device can run, the runtime takes the last.
+# Of the targets that a device can run, the runtime takes the last. VERIFIED goes into the README,
+# through cmake/support_table.cmake.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
-  halquant_target(neon SCHEDULE cpu HALIDE arm-64-linux)
-  halquant_target(neon_fp16 SCHEDULE cpu HALIDE arm-64-linux-arm_fp16 EXTENDS neon FOR f16)
+  halquant_target(neon SCHEDULE cpu HALIDE arm-64-linux
+                  VERIFIED "under emulation, with qemu")
+  halquant_target(neon_fp16 SCHEDULE cpu HALIDE arm-64-linux-arm_fp16 EXTENDS neon FOR f16
+                  VERIFIED "under emulation, with qemu")
 else()
-  halquant_target(x86_64 SCHEDULE cpu HALIDE x86-64-linux)
-  halquant_target(avx2 SCHEDULE cpu HALIDE x86-64-linux-sse41-avx-f16c-fma-avx2)
+  halquant_target(x86_64 SCHEDULE cpu HALIDE x86-64-linux
+                  VERIFIED "on hardware")
+  halquant_target(avx2 SCHEDULE cpu HALIDE x86-64-linux-sse41-avx-f16c-fma-avx2
+                  VERIFIED "on hardware")
   halquant_target(avx512 SCHEDULE cpu
-                  HALIDE x86-64-linux-sse41-avx-f16c-fma-avx2-avx512-avx512_skylake)
-  halquant_target(cuda_sm80 SCHEDULE cuda HALIDE x86-64-linux-cuda-cuda_capability_80 SM 80)
+                  HALIDE x86-64-linux-sse41-avx-f16c-fma-avx2-avx512-avx512_skylake
+                  VERIFIED "on hardware")
+  halquant_target(cuda_sm80 SCHEDULE cuda HALIDE x86-64-linux-cuda-cuda_capability_80 SM 80
+                  VERIFIED "on hardware, an H100, and no older GPU")
   # Only the FP8 conversions are new, so the other kernels are shared.
   halquant_target(cuda_sm89 SCHEDULE cuda HALIDE x86-64-linux-cuda-cuda_capability_86 SM 89
-                  EXTENDS cuda_sm80 FOR e4m3 e5m2)
+                  EXTENDS cuda_sm80 FOR e4m3 e5m2
+                  VERIFIED "on hardware, an H100")
 endif()
 # Built only if HALQUANT_TARGETS names them. A simulation runs the same source on the CPU. Halide
 # only lowers these, so its target is one that assumes nothing.
 foreach(chip IN ITEMS a2a3 a5)
-  halquant_target(ascend_${chip} SCHEDULE ascend HALIDE x86-64-linux CHIP ${chip})
+  halquant_target(ascend_${chip} SCHEDULE ascend HALIDE x86-64-linux CHIP ${chip}
+                  VERIFIED "in functional simulation only: not yet compiled with CANN or run on a card")
   halquant_target(ascend_${chip}_sim SCHEDULE ascend HALIDE x86-64-linux CHIP ${chip} SIMULATED)
 endforeach()
 

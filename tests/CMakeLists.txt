@@ -60,6 +60,9 @@ add_test(NAME Abi.MatchesTheRecord
   COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/abi/check.py"
           $<TARGET_FILE:halquant_shared> "${CMAKE_C_COMPILER}")
 
+add_test(NAME Readme.SupportTableFollowsTheManifest
+  COMMAND "${CMAKE_COMMAND}" -P "${PROJECT_SOURCE_DIR}/cmake/support_table.cmake")
+
 # In one process, these compute each costly answer once for all targets. Every other test is listed
 # by target, and shows which targets were skipped.
 add_test(NAME FullSize.OnEachTargetThatCanRun

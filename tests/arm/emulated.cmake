@@ -1,7 +1,10 @@
 # What runs under qemu, which is some thirty times slower and cannot start a program from itself.
 set(too_slow "${shared_answers}:*Paddle*:Division.*:Leaks.*")
 set(restarts_itself "TargetVariable.*:Targets.*Variable*:Rig.Dies*:Process.*")
-set(same_kernels "*F32*/neon_fp16:*Bf16*/neon_fp16")
+# Only the f16 kernels of neon_fp16 are its own, and the sweeps, goldens and random calls reach them.
+set(same_kernels *F32* *Bf16* Affine.* Blockwise.* Callers.* Layouts.* Pypto* Quantize.* Threads.*)
+list(TRANSFORM same_kernels APPEND /neon_fp16)
+list(JOIN same_kernels : same_kernels)
 halquant_add_tests(halquant_tests "-${too_slow}:${restarts_itself}:${same_kernels}")
 
 find_package(Python REQUIRED COMPONENTS Interpreter)
