@@ -103,9 +103,7 @@ Expr load_element(const ir::Load& like, Type type, const Expr& index) {
 }
 
 Stmt store_element(const ir::Store& like, const Expr& index, const Expr& value) {
-  const auto [rest, constant] = split_off_constant(index);
-  return ir::Store::make(like.name, value, rest + ir::make_const(index.type(), constant),
-                         like.param, ir::const_true(), {});
+  return ir::Store::make(like.name, value, index, like.param, ir::const_true(), {});
 }
 
 class VectorLowering : public ir::IRMutator {
@@ -167,6 +165,13 @@ class VectorLowering : public ir::IRMutator {
 
   Stmt visit(const ir::Store* store) override {
     if (!ir::is_const_one(store->predicate)) refuse("a predicated store", store->predicate);
+    if (const ir::Call* call = as_marker(store->value, kStoreWordIf)) {
+      const std::string place = ir::unique_name("place");
+      const Stmt word = ir::Store::make(place, scalar(call->args[1]), 0, {}, ir::const_true(), {});
+      return ir::IfThenElse::make(
+          call->args[0],
+          ir::LetStmt::make(place, reinterpret(Halide::Handle(), call->args[2]), word));
+    }
     const std::optional<MaskedStore> masked = as_masked_store(*store);
     const Lanes values = lanes(masked ? masked->value : store->value);
     const Type type = values[0].type().with_lanes(static_cast<int>(values.size()));
@@ -296,6 +301,15 @@ Stmt fold_tall_grid(const ir::For& batch) {
                            body);
 }
 
+class Addresses : public ir::IRMutator {
+  using IRMutator::visit;
+
+  Expr visit(const ir::Call* call) override {
+    if (call->name != kAddress) return IRMutator::visit(call);
+    return buffer_address(call->args[0].as<ir::StringImm>()->value);
+  }
+};
+
 class KernelLowering : public ir::IRMutator {
  public:
   KernelLowering(Expr vectors_are_aligned, const GpuChoices& choices)
@@ -306,7 +320,7 @@ class KernelLowering : public ir::IRMutator {
 
   Stmt visit(const ir::For* loop) override {
     if (!ir::is_gpu(loop->for_type)) return IRMutator::visit(loop);
-    Stmt kernel = isolate_stores(fold_tall_grid(*loop));
+    Stmt kernel = isolate_stores(Addresses().mutate(fold_tall_grid(*loop)));
     if (prefetch_) kernel = add_row_prefetch(kernel, *prefetch_);
     if (aligned_.defined()) kernel = add_interior_versions(kernel, aligned_);
     kernel = VectorLowering(!aligned_.defined()).mutate(kernel);

@@ -187,8 +187,11 @@ void per_tensor_backward(const hq_context* context, const Settings& settings,
   tensors.weight = flat(weight);
   tensors.g = flat(gradients.g);
   tensors.result = flat(dw);
-  tensors.dscale = pieces;
+  // The total of one piece is that piece's sum, and a small call feels a second launch.
+  const bool is_one_piece = pieces.sizes[0] == 1;
+  if (!is_one_piece) tensors.dscale = pieces;
   run(checked, Grid(tensors.weight, kTermsAPiece, pieces.sizes[0]), settings, tensors);
+  if (is_one_piece) return;
 
   Grid grid(pieces, pieces.sizes[0], 1);
   grid.add_dense(pieces);
