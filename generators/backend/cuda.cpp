@@ -301,13 +301,31 @@ Stmt fold_tall_grid(const ir::For& batch) {
                            body);
 }
 
+// Halide may move a marker out of the kernel, so the host reads each address and passes it on.
 class Addresses : public ir::IRMutator {
+ public:
+  Stmt bound_in(const Stmt& stmt) {
+    Stmt result = mutate(stmt);
+    for (const std::string& name : buffers_) {
+      const Expr buffer = ir::Variable::make(Halide::type_of<halide_buffer_t*>(), name + ".buffer");
+      const Expr address =
+          ir::Call::make(Halide::UInt(64), ir::Call::buffer_get_device, {buffer}, ir::Call::Extern);
+      result = ir::LetStmt::make(name + ".address", cast<int64_t>(address), result);
+    }
+    return result;
+  }
+
+ private:
   using IRMutator::visit;
 
   Expr visit(const ir::Call* call) override {
     if (call->name != kAddress) return IRMutator::visit(call);
-    return buffer_address(call->args[0].as<ir::StringImm>()->value);
+    const std::string& name = call->args[0].as<ir::StringImm>()->value;
+    buffers_.insert(name);
+    return ir::Variable::make(call->type, name + ".address");
   }
+
+  std::set<std::string> buffers_;
 };
 
 class KernelLowering : public ir::IRMutator {
@@ -320,7 +338,7 @@ class KernelLowering : public ir::IRMutator {
 
   Stmt visit(const ir::For* loop) override {
     if (!ir::is_gpu(loop->for_type)) return IRMutator::visit(loop);
-    Stmt kernel = isolate_stores(Addresses().mutate(fold_tall_grid(*loop)));
+    Stmt kernel = isolate_stores(fold_tall_grid(*loop));
     if (prefetch_) kernel = add_row_prefetch(kernel, *prefetch_);
     if (aligned_.defined()) kernel = add_interior_versions(kernel, aligned_);
     kernel = VectorLowering(!aligned_.defined()).mutate(kernel);
@@ -337,8 +355,9 @@ class KernelLowering : public ir::IRMutator {
 Stmt lower_for_cuda(const Stmt& stmt, const Expr& vectors_are_aligned, const GpuChoices& choices) {
   const Expr limit =
       ir::Call::make(Halide::Int(32), kRegisterLimit, {choices.registers}, ir::Call::Extern);
-  return ir::Block::make(ir::Evaluate::make(limit),
-                         KernelLowering(vectors_are_aligned, choices).mutate(stmt));
+  return ir::Block::make(
+      ir::Evaluate::make(limit),
+      KernelLowering(vectors_are_aligned, choices).mutate(Addresses().bound_in(stmt)));
 }
 
 }  // namespace hq::gen
