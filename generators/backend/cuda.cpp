@@ -103,7 +103,9 @@ Expr load_element(const ir::Load& like, Type type, const Expr& index) {
 }
 
 Stmt store_element(const ir::Store& like, const Expr& index, const Expr& value) {
-  return ir::Store::make(like.name, value, index, like.param, ir::const_true(), {});
+  const auto [rest, constant] = split_off_constant(index);
+  return ir::Store::make(like.name, value, rest + ir::make_const(index.type(), constant),
+                         like.param, ir::const_true(), {});
 }
 
 class VectorLowering : public ir::IRMutator {
@@ -165,13 +167,6 @@ class VectorLowering : public ir::IRMutator {
 
   Stmt visit(const ir::Store* store) override {
     if (!ir::is_const_one(store->predicate)) refuse("a predicated store", store->predicate);
-    if (const ir::Call* call = as_marker(store->value, kStoreWordIf)) {
-      const std::string place = ir::unique_name("place");
-      const Stmt word = ir::Store::make(place, scalar(call->args[1]), 0, {}, ir::const_true(), {});
-      return ir::IfThenElse::make(
-          call->args[0],
-          ir::LetStmt::make(place, reinterpret(Halide::Handle(), call->args[2]), word));
-    }
     const std::optional<MaskedStore> masked = as_masked_store(*store);
     const Lanes values = lanes(masked ? masked->value : store->value);
     const Type type = values[0].type().with_lanes(static_cast<int>(values.size()));
@@ -301,33 +296,6 @@ Stmt fold_tall_grid(const ir::For& batch) {
                            body);
 }
 
-// Halide may move a marker out of the kernel, so the host reads each address and passes it on.
-class Addresses : public ir::IRMutator {
- public:
-  Stmt bound_in(const Stmt& stmt) {
-    Stmt result = mutate(stmt);
-    for (const std::string& name : buffers_) {
-      const Expr buffer = ir::Variable::make(Halide::type_of<halide_buffer_t*>(), name + ".buffer");
-      const Expr address =
-          ir::Call::make(Halide::UInt(64), ir::Call::buffer_get_device, {buffer}, ir::Call::Extern);
-      result = ir::LetStmt::make(name + ".address", cast<int64_t>(address), result);
-    }
-    return result;
-  }
-
- private:
-  using IRMutator::visit;
-
-  Expr visit(const ir::Call* call) override {
-    if (call->name != kAddress) return IRMutator::visit(call);
-    const std::string& name = call->args[0].as<ir::StringImm>()->value;
-    buffers_.insert(name);
-    return ir::Variable::make(call->type, name + ".address");
-  }
-
-  std::set<std::string> buffers_;
-};
-
 class KernelLowering : public ir::IRMutator {
  public:
   KernelLowering(Expr vectors_are_aligned, const GpuChoices& choices)
@@ -355,9 +323,8 @@ class KernelLowering : public ir::IRMutator {
 Stmt lower_for_cuda(const Stmt& stmt, const Expr& vectors_are_aligned, const GpuChoices& choices) {
   const Expr limit =
       ir::Call::make(Halide::Int(32), kRegisterLimit, {choices.registers}, ir::Call::Extern);
-  return ir::Block::make(
-      ir::Evaluate::make(limit),
-      KernelLowering(vectors_are_aligned, choices).mutate(Addresses().bound_in(stmt)));
+  return ir::Block::make(ir::Evaluate::make(limit),
+                         KernelLowering(vectors_are_aligned, choices).mutate(stmt));
 }
 
 }  // namespace hq::gen

@@ -22,9 +22,8 @@ class StraightRunTest : public ir::IRVisitor {
   void visit(const ir::For* /*loop*/) override { is_straight = false; }
   void visit(const ir::Store* /*store*/) override {}
   void visit(const ir::Evaluate* evaluate) override {
-    if (ir::Call::as_intrinsic(evaluate->value, {ir::Call::gpu_thread_barrier}) != nullptr) {
+    if (ir::Call::as_intrinsic(evaluate->value, {ir::Call::gpu_thread_barrier}))
       is_straight = false;
-    }
   }
 };
 
@@ -37,25 +36,27 @@ class Unmasker : public ir::IRMutator {
  private:
   using IRMutator::visit;
 
-  Expr unmasked(const std::string& buffer, const ir::Call& call, const Expr& operand) {
+  Expr unmasked(const std::string& buffer, const ir::Call& call) {
     const int lanes = call.type.lanes();
-    last_masks[buffer] = lane_of(call.args[0], lanes - 1);
+    // An access that names its own place may be anywhere.
+    last_masks[call.args.size() > 2 ? ir::unique_name(buffer) : buffer] =
+        lane_of(call.args[0], lanes - 1);
     has_vectors = has_vectors || lanes > 1;
-    return marker(call.type, call.name.c_str(), {ir::const_true(lanes), operand});
+    std::vector<Expr> args = call.args;
+    args[0] = ir::const_true(lanes);
+    return marker(call.type, call.name.c_str(), args);
   }
 
   Stmt visit(const ir::Store* store) override {
     Expr value = replace(store->value, [&](const Expr& part) {
       const std::optional<MaskedLoad> input = as_masked_load(part);
       if (!input || part.type().is_scalar()) return Expr();
-      const auto& call = *part.as<ir::Call>();
-      return unmasked(input->load->name, call, call.args[1]);
+      return unmasked(input->load->name, *part.as<ir::Call>());
     });
     // Of the scalar outputs, only codes come in runs.
     const ir::Call* call = as_marker(value, kStoreIf);
-    if (call != nullptr && call->args.size() == 2 &&
-        (value.type().is_vector() || value.type().bits() == 8)) {
-      value = unmasked(store->name, *call, call->args[1]);
+    if (call != nullptr && (value.type().is_vector() || value.type().bits() == 8)) {
+      value = unmasked(store->name, *call);
     }
     return ir::Store::make(store->name, value, store->index, store->param, store->predicate,
                            store->alignment);

@@ -29,7 +29,8 @@ class Prefetching : public ir::IRMutator {
       const std::optional<MaskedLoad> input = as_masked_load(part);
       if (!input || input->load->name != wanted_.input.name()) return Expr();
       const auto [rest, constant] = split_off_constant(ir::simplify(dense_base(input->index)));
-      const Expr start = buffer_address(input->load->name);
+      const Expr start =
+          reinterpret(Halide::Int(64), ir::Variable::make(Halide::Handle(), input->load->name));
       const int bytes = input->type.bytes();
       const Expr address = start + (rest + distance) * bytes + Expr(constant * bytes);
       const ir::Stmt fetch = ir::Evaluate::make(prefetch_to_l2(address));

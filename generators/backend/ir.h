@@ -37,10 +37,6 @@ Expr dense_base(const Expr& index);
 // An index as a variable part and a constant. A thread's unrolled accesses then share one address.
 std::pair<Expr, int64_t> split_off_constant(const Expr& index);
 
-inline Expr buffer_address(const std::string& buffer) {
-  return reinterpret(Halide::Int(64), ir::Variable::make(Halide::Handle(), buffer));
-}
-
 // A select that computes only the chosen side.
 inline Expr either(const Expr& condition, const Expr& if_true, const Expr& if_false) {
   return ir::Call::make(if_true.type(), ir::Call::if_then_else, {condition, if_true, if_false},

@@ -12,8 +12,6 @@ using Halide::Expr;
 
 inline constexpr const char* kLoadIf = "hq_load_if";
 inline constexpr const char* kStoreIf = "hq_store_if";
-inline constexpr const char* kStoreWordIf = "hq_store_word_if";
-inline constexpr const char* kAddress = "hq_address";
 inline constexpr const char* kAlsoStore = "hq_also_store";
 inline constexpr const char* kUniformSelect = "hq_uniform_select";
 inline constexpr const char* kQuotient = "hq_quotient";
@@ -53,17 +51,6 @@ inline Expr load_if_at(const Expr& inside, const Expr& offset, const Expr& eleme
 
 inline Expr store_if_at(const Expr& inside, const Expr& offset, const Expr& value) {
   return marker(value.type(), kStoreIf, {inside, value, offset});
-}
-
-// On a GPU: where a buffer starts, as an int64, and a definition that stores a uint32 at an
-// address.
-inline Expr address_of(const std::string& buffer) {
-  return marker(Halide::Int(64), kAddress, {buffer});
-}
-
-inline Expr store_word_if(const Expr& inside, const Expr& address, const Expr& word,
-                          Halide::Type buffer_type) {
-  return marker(buffer_type, kStoreWordIf, {inside, word, address});
 }
 
 // `value`, and wherever that is stored, `by_product` is then written to `element` of an input

@@ -39,7 +39,7 @@ class Prefetching : public ir::IRMutator {
     constexpr int kForReading = 0;
     constexpr int kToSecondLevel = 2;
     constexpr int kData = 1;
-    const Expr start = buffer_address(buffer);
+    const Expr start = reinterpret(Halide::Int(64), ir::Variable::make(Halide::Handle(), buffer));
     const Expr address = reinterpret(Halide::Handle(), start + offset);
     return ir::Evaluate::make(ir::Call::make(Halide::Int(32), "llvm.prefetch.p0",
                                              {address, kForReading, kToSecondLevel, kData},

@@ -110,7 +110,6 @@ class Quantize : public Kernel<Quantize> {
     (*transposed_.codes)(i, b, y, z) = store_if(wanted, codes(i, b, y, z));
     set_layout(*transposed_.codes, kDenseRows);
     stages_.transposed = {{*transposed_.codes, codes}};
-    stages_.transposed_length = values.rows;
 
     define_scales(transposed_, scales_t_extent, scaling, Scope::kColumn, 2);
   }

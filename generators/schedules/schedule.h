@@ -57,7 +57,6 @@ struct Stages {
   std::vector<Scoped> shared;                   // Computed once, and used by many elements.
   std::vector<Func> elements;                   // Outputs laid out as the input is.
   std::vector<Transposed> transposed;
-  Expr transposed_length;          // Of their rows.
   std::vector<Scoped> statistics;  // Small outputs, with any strides.
 };
 

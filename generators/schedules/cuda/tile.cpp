@@ -1,8 +1,9 @@
-#include "schedules/cuda/ragged_turn.h"
 #include "schedules/cuda/schedule.h"
 
 namespace hq::gen::cuda {
 namespace {
+
+constexpr int kSectorBytes = 32;
 
 // The tile is read once, into shared memory, where each stage can take it in its own order. If rows
 // stand alone, it may have any number of them.
@@ -68,9 +69,7 @@ class TileSchedule : public CudaSchedule {
           along_rows(by_rows(output, width_, rows_, rows_), member, lanes_for(knob("lanes", 8))));
     }
     for (const auto& [output, source] : stages.transposed) {
-      outputs.push_back(size_class_.aligned
-                            ? down_columns(by_rows(output, width_, rows_, rows_), source)
-                            : down_ragged_columns(output, stages.transposed_length));
+      outputs.push_back(down_columns(by_rows(output, width_, rows_, rows_), source));
     }
     for (const Scoped& output : stages.statistics) {
       const int width = output.scope == Scope::kColumn ? width_ : 1;
@@ -104,13 +103,35 @@ class TileSchedule : public CudaSchedule {
     return spread(func, row);
   }
 
-  Func down_ragged_columns(Func output, const Expr& length) const {
-    RaggedTurn::redefine(output, length);
-    by_rows(output, RaggedTurn::kThreads, RaggedTurn::kSteps, rows_);
-    return output.reorder(member, i).unroll(member).rename(i, thread).gpu_threads(thread);
+  // Rows of a transposed output may start anywhere, and writing part of a sector costs far more
+  // than writing all of it. So the bytes of a row go to a warp in the order that makes it write
+  // whole ones.
+  static void rotate_to_sectors(const Func& output) {
+    const auto stride = [&](int dim) {
+      return Halide::cast<int64_t>(output.output_buffer().dim(dim).stride());
+    };
+    const Expr start = i * stride(0) + b * stride(1) + z * stride(3);
+    const Expr overhang = Halide::cast<int>(start % kSectorBytes) % kSectorBytes;
+    const Expr first = y / kTileSide * kTileSide;
+    const Expr row = Halide::unsafe_promise_clamped(
+        y - overhang + select(y % kTileSide < overhang, kTileSide, 0), first,
+        first + kTileSide - 1);
+    Expr& store = output.function().definition().values()[0];
+    const auto* moved =
+        (store = Halide::Internal::substitute(y.name(), row, store)).as<Halide::Internal::Call>();
+    store = store_if_at(moved->args[0], start + row, moved->args[1]);
   }
 
   Func down_columns(Func output, const Func& source) {
+    if (!size_class_.aligned) {
+      rotate_to_sectors(output);
+      output.split(member, step, member, kSectorBytes, kWhole);
+      output.split(i, i, turn, width_ / (threads_ / kSectorBytes), kWhole);
+      output.split(turn, turn, lane, knob("columns", 2), kWhole);
+      output.reorder(step, lane, turn, member, i).unroll(step).unroll(lane);
+      output.fuse(member, i, thread).gpu_threads(thread);
+      return output;
+    }
     // A thread turns 8 rows of one word. Four neighbours fill a 32-byte sector: more would collide
     // in the banks of shared memory.
     output.split(member, member, lane, 8, kWhole).split(member, member, vector, 4, kWhole);
