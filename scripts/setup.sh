@@ -4,6 +4,7 @@
 
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 export PATH="$root/.venv/bin:$PATH"
+export OMP_WAIT_POLICY=passive # PyTorch's threads would spin, which crawls on a busy machine.
 # Most of PyTorch is never imported, so bytecode is made on first use and not by pip.
 unset PYTHONDONTWRITEBYTECODE
 
