@@ -74,7 +74,10 @@ inline int64_t stride_from_end(const hq_tensor& tensor, int dim) {
 }
 
 inline bool is_empty(const hq_tensor& tensor) {
-  return std::any_of(tensor.sizes, tensor.sizes + tensor.rank, [](int64_t n) { return n == 0; });
+  for (int dim = 0; dim < tensor.rank; dim++) {
+    if (tensor.sizes[dim] == 0) return true;
+  }
+  return false;
 }
 
 // The offsets from `data` of a tensor's first byte and of the one after its last.
