@@ -89,6 +89,7 @@ Outcome ProgramTest::run(const std::string& arguments, const std::string& before
   setenv("TEST_PROGRAM", HALQUANT_PROGRAM, 1);
   const std::string command = R"(cd "$TEST_FOLDER" && { )" + before + R"( "$TEST_PROGRAM" )" +
                               arguments + "; } >../out 2>../err";
+  // NOLINTNEXTLINE(bugprone-command-processor): the tests run the program as a shell does.
   const int status = std::system(command.c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), read("../out"),
           read("../err")};

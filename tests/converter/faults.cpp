@@ -18,11 +18,11 @@ bool count_call() {
   const char* fault = std::getenv("FAULT");
   const char* at = std::getenv("FAULT_AT");
   if (fault == nullptr || at == nullptr) return false;
-  const long calls_since = ++calls - std::atol(at);
+  const long calls_since = ++calls - std::strtol(at, nullptr, 10);
   const bool fills_disk = std::string_view(fault) == "full";
   if (calls_since == 0) {
     std::fputs("<fault>\n", stderr);
-    if (!fills_disk) std::raise(std::atoi(fault));
+    if (!fills_disk) std::raise(static_cast<int>(std::strtol(fault, nullptr, 10)));
   }
   return fills_disk && calls_since >= 0;
 }

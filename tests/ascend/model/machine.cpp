@@ -8,6 +8,7 @@
 #include <cstring>
 #include <functional>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "core.h"
@@ -51,8 +52,7 @@ int check_transfer(const View& tile, const Tensor& tensor) {
   require(tile.rows == tensor.rows && tile.columns == tensor.columns,
           "a tile and its tensor differ in shape");
   const int64_t gap = (tensor.stride - tensor.columns) * size_of(tile.type);
-  require(gap >= 0 && gap <= std::numeric_limits<uint32_t>::max(),
-          "the gap between rows is not an unsigned 32-bit number");
+  require(std::in_range<uint32_t>(gap), "the gap between rows is not an unsigned 32-bit number");
   return size_of(tile.type);
 }
 
