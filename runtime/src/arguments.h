@@ -26,7 +26,6 @@ Struct read_sized(const char* name, const Struct* given, Struct defaults, size_t
   }
   const auto* bytes = reinterpret_cast<const unsigned char*>(given);
   for (size_t n = sizeof(Struct); n < size; n++) {
-    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a newer caller's struct is that long.
     if (bytes[n] == 0) continue;
     fail(HQ_ERROR_UNSUPPORTED, name, ".struct_size is ", size,
          ", and it sets a field that this version of the library does not know");
