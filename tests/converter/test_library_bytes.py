@@ -1,9 +1,10 @@
 """The program works in bands on many threads, and gives the bytes of one call to the library."""
 
-import halquant
 import pytest
 import torch
 from checkpoints import normal, read_tensors, run, same_bytes, write_model
+
+import halquant
 
 # One block, ragged both ways, several bands, and rows that are too wide for one band.
 SHAPES = [(128, 128), (129, 508), (1300, 1024), (130, 32768 + 131)]

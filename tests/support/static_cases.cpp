@@ -16,7 +16,7 @@ using reference::QatOutputs;
 using Operands = std::vector<Operand>;
 
 template <typename Options>
-using Function = typename CaseWith<Options>::Function;
+using Function = CaseWith<Options>::Function;
 
 template <typename Options>
 CaseWith<Options> case_with(const std::string& label, const Options& options,
