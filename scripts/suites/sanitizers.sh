@@ -19,9 +19,12 @@ check() {
 
 build halquant_generators
 # The sanitizers replace the allocator, which Leaks reads, and the handler of a segmentation fault.
-check address,undefined asan -E 'FullSize|Leaks|Rig\.Dies|MatchesTheRecord|CheckPasses|_NOT_BUILT'
+# They also need more address space than NeedsFarLessMemory allows.
+check address,undefined asan \
+  -E 'FullSize|Leaks|Rig\.Dies|MatchesTheRecord|CheckPasses|NeedsFarLessMemory|_NOT_BUILT'
 # ThreadSanitizer cannot follow a forked child that starts threads.
-check thread tsan -R 'Threads|Callers|Property|Process|^cli\.(Quantize|Refusal)' -E Forked
+check thread tsan -R 'Threads|Callers|Property|Process|^cli\.(Quantize|Refusal)' \
+  -E 'Forked|NeedsFarLessMemory'
 
 if ! command -v compute-sanitizer >/dev/null || ! nvidia-smi -L &>/dev/null; then
   echo "Skipped: the CUDA kernels, which need a GPU and compute-sanitizer"
