@@ -10,7 +10,7 @@ elseif(NOT Halide_DIR)
   file(GLOB wheel_configs "${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-packages/halide/lib64/cmake")
   list(APPEND CMAKE_PREFIX_PATH ${wheel_configs})
 endif()
-find_package(Halide 21 QUIET)
+find_package(Halide 21 QUIET GLOBAL)
 if(NOT Halide_FOUND)
   message(FATAL_ERROR
     "Halide 21 was not found. Run scripts/run once, or install the wheel halide==21.0.0 and set "

@@ -1,7 +1,9 @@
 # Expands generators/manifest.cmake into
 #  - a generator program for each operator, so that a change to one regenerates that one alone;
 #  - a static library of kernels for each target, all gathered in `halquant_kernels`;
-#  - kernels.inc, the table of targets and kernels.
+#  - kernels.inc, the table of targets and kernels;
+#  - for the benchmark and the tuner, `halquant_untuned` and commands.tsv.
+include("${CMAKE_CURRENT_LIST_DIR}/tuned.cmake")
 
 set(HALQUANT_TARGETS "all" CACHE STRING
     "A list of the targets to build, in which `all` stands for all but Ascend's")
@@ -10,6 +12,8 @@ set(HALQUANT_KERNEL_DIR "${PROJECT_BINARY_DIR}/kernels" CACHE INTERNAL "Generate
 set(halquant_known_targets "")
 set(halquant_built_targets "")
 set(halquant_table "")
+set(halquant_commands "")
+set(halquant_untuned_objects "")
 
 macro(halquant_target name)
   cmake_parse_arguments(target_${name} "SIMULATED" "SCHEDULE;HALIDE;SM;EXTENDS;CHIP;VERIFIED" "FOR"
@@ -21,6 +25,7 @@ macro(halquant_target name)
     string(APPEND halquant_table "HQ_TARGET(${name})\n")
     file(MAKE_DIRECTORY "${HALQUANT_KERNEL_DIR}/${name}")
     set(target_${name}_OBJECTS "")
+    halquant_read_tuned(${name})
   endif()
 endmacro()
 
@@ -42,6 +47,19 @@ function(halquant_generator operator)
   endif()
 endfunction()
 
+# Runs the generator of the kernel that halquant_kernel() is expanding.
+macro(halquant_generate symbol stem extensions)
+  set(files ${extensions})
+  list(TRANSFORM files PREPEND "${stem}")
+  file(RELATIVE_PATH shown "${HALQUANT_KERNEL_DIR}" "${stem}")
+  add_custom_command(
+    OUTPUT ${files}
+    COMMAND ${generator} ${arg_OPERATOR} ${symbol} "${stem}" ${parameters} ${ARGN}
+    DEPENDS ${generator}
+    COMMENT "Generating ${shown}"
+    VERBATIM)
+endmacro()
+
 # One kernel of the family that halquant_family() is expanding.
 macro(halquant_kernel target input output class)
   string(REGEX REPLACE "_unaligned$" "" max_width "${class}")
@@ -52,38 +70,50 @@ macro(halquant_kernel target input output class)
   endif()
 
   set(kernel "${family}_${input}_to_${output}_${class}")
+  set(stem "${HALQUANT_KERNEL_DIR}/${target}/${kernel}")
+  set(generator generate_${arg_OPERATOR})
+  set(parameters ${target_${target}_HALIDE} input=${input} output=${output} max_width=${max_width}
+                 aligned=${aligned} ${arg_PARAMETERS})
+  set(extensions .o)
+  if(target_${target}_SM)
+    list(APPEND parameters sm=${target_${target}_SM})
+    list(APPEND extensions .ptx)
+  elseif(target_${target}_CHIP)
+    set(generator generate_for_ascend)
+    list(APPEND parameters chip=${target_${target}_CHIP})
+    set(extensions .cpp)
+  endif()
+  if(NOT target_${target}_CHIP)
+    string(JOIN "\t" command ${target} ${kernel} "$<TARGET_FILE:${generator}>" ${arg_OPERATOR}
+           ${parameters})
+    string(APPEND halquant_commands "${command}\n")
+  endif()
+
+  halquant_tuning(${target} ${kernel} knobs tasks)
   set(owner "${target_${target}_EXTENDS}")
+  halquant_tuning("${owner}" ${kernel} owners_knobs owners_tasks)
   if(NOT owner IN_LIST halquant_built_targets OR "${input}" IN_LIST target_${target}_FOR
-     OR "${output}" IN_LIST target_${target}_FOR)
+     OR "${output}" IN_LIST target_${target}_FOR OR NOT knobs STREQUAL owners_knobs)
     set(owner ${target})
-    set(stem "${HALQUANT_KERNEL_DIR}/${target}/${kernel}")
-    set(parameters input=${input} output=${output} max_width=${max_width} aligned=${aligned})
-    set(files "${stem}.o")
-    if(target_${target}_SM)
-      list(APPEND parameters sm=${target_${target}_SM})
-      list(APPEND files "${stem}.ptx")
-    endif()
-    set(generator generate_${arg_OPERATOR})
+    halquant_generate(halquant_${target}_${kernel} "${stem}" "${extensions}" ${knobs})
     if(target_${target}_CHIP)
-      set(generator generate_for_ascend)
-      list(APPEND parameters chip=${target_${target}_CHIP})
-      set(files "${stem}.cpp")
       list(APPEND ascend_sources "${stem}.cpp")
     else()
       list(APPEND target_${target}_OBJECTS "${stem}.o")
     endif()
-    add_custom_command(
-      OUTPUT ${files}
-      COMMAND ${generator} ${arg_OPERATOR} halquant_${target}_${kernel} "${stem}"
-              ${target_${target}_HALIDE} ${parameters} ${arg_PARAMETERS}
-      DEPENDS ${generator}
-      COMMENT "Generating ${target}/${kernel}"
-      VERBATIM)
+  endif()
+
+  if(knobs OR tasks)
+    set(symbol halquant_untuned_${target}_${kernel})
+    set(stem "${HALQUANT_KERNEL_DIR}/untuned/${target}_${kernel}")
+    halquant_generate(${symbol} "${stem}" "${extensions}")
+    list(APPEND halquant_untuned_objects "${stem}.o")
+    string(APPEND halquant_table "HQ_UNTUNED(${target}, \"${kernel}\", ${symbol}_argv)\n")
   endif()
 
   string(TOUPPER "HQ_${input}, HQ_${output}" dtypes)
   string(APPEND halquant_table "HQ_KERNEL(${target}, ${family}, ${dtypes}, ${max_width}, "
-         "${aligned}, \"${kernel}\", halquant_${owner}_${kernel}_argv)\n")
+         "${aligned}, ${tasks}, \"${kernel}\", halquant_${owner}_${kernel}_argv)\n")
 endmacro()
 
 function(halquant_family family)
@@ -108,7 +138,7 @@ function(halquant_family family)
     endif()
     set(target_${target}_OBJECTS "${target_${target}_OBJECTS}" PARENT_SCOPE)
   endforeach()
-  set(halquant_table "${halquant_table}" PARENT_SCOPE)
+  return(PROPAGATE halquant_table halquant_commands halquant_untuned_objects)
 endfunction()
 
 function(halquant_finish_manifest)
@@ -121,6 +151,7 @@ function(halquant_finish_manifest)
   add_library(halquant_kernels INTERFACE)
   target_include_directories(halquant_kernels INTERFACE "${HALQUANT_KERNEL_DIR}")
   foreach(target IN LISTS halquant_built_targets)
+    halquant_check_tuned(${target} "${halquant_table}")
     add_library(halquant_${target} STATIC ${target_${target}_OBJECTS})
     set_target_properties(halquant_${target} PROPERTIES LINKER_LANGUAGE C)
     target_link_libraries(halquant_kernels INTERFACE halquant_${target})
@@ -131,9 +162,20 @@ function(halquant_finish_manifest)
     endif()
   endforeach()
 
+  # The tuned kernels again, with their default knobs.
+  file(MAKE_DIRECTORY "${HALQUANT_KERNEL_DIR}/untuned")
+  if(halquant_untuned_objects)
+    add_library(halquant_untuned STATIC EXCLUDE_FROM_ALL ${halquant_untuned_objects})
+    set_target_properties(halquant_untuned PROPERTIES LINKER_LANGUAGE C)
+  else()
+    add_library(halquant_untuned INTERFACE)
+  endif()
+  target_link_libraries(halquant_untuned INTERFACE halquant)
+  file(GENERATE OUTPUT "${HALQUANT_KERNEL_DIR}/commands.tsv" CONTENT "${halquant_commands}")
+
   set(before "// Generated from generators/manifest.cmake.\n")
   set(after "")
-  foreach(row IN ITEMS HQ_TARGET HQ_FAMILY HQ_KERNEL)
+  foreach(row IN ITEMS HQ_TARGET HQ_FAMILY HQ_KERNEL HQ_UNTUNED)
     string(APPEND before "#ifndef ${row}\n#define ${row}(...)\n#endif\n")
     string(APPEND after "#undef ${row}\n")
   endforeach()

@@ -5,6 +5,7 @@
 #include <Halide.h>
 
 #include <functional>
+#include <iostream>
 #include <memory>
 #include <string>
 #include <utility>
@@ -183,6 +184,7 @@ class Kernel : public Halide::Generator<Operator> {
                       : lower_for_cpu(stmt, cpu, ahead);
         }));
     knobs_->refuse_unused();
+    if (list_knobs) knobs_->list(std::cout);
   }
 
  public:
@@ -192,6 +194,7 @@ class Kernel : public Halide::Generator<Operator> {
   Halide::GeneratorParam<int> max_width{"max_width", 0};
   Halide::GeneratorParam<bool> aligned{"aligned", false};
   Halide::GeneratorParam<std::string> knobs{"knobs", ""};
+  Halide::GeneratorParam<bool> list_knobs{"list_knobs", false};
 
   Input<int> width{"width"};
   Input<int> batch{"batch"};

@@ -2,7 +2,8 @@
 //
 // It writes OUTPUT_STEM.o, and for CUDA OUTPUT_STEM.ptx. With HALQUANT_EMIT_LISTINGS in the
 // environment it also writes the lowered statement and the assembly, for reading. A program with a
-// source back end writes OUTPUT_STEM.cpp instead, for the parameter `chip`.
+// source back end writes OUTPUT_STEM.cpp instead, for the parameter `chip`. With `list_knobs=true`
+// it only prints the knobs of the kernel's schedule.
 #include <Halide.h>
 
 #include <algorithm>
@@ -42,6 +43,11 @@ void generate(const std::vector<std::string>& args) {
     }
     generator->set_generatorparam_value(name, value);
     if (name == "sm") sm = std::stoi(value);
+  }
+
+  if (std::ranges::count(args, "list_knobs=true") > 0) {
+    generator->build_pipeline();
+    return;
   }
 
   std::map<OutputFileType, std::string> files{{OutputFileType::object, stem + ".o"}};

@@ -15,6 +15,7 @@ struct Prefetch {
   std::string stage;
   std::string buffer;
   Halide::Expr distance;
+  int cache_level;  // 1 or 2
 };
 
 Halide::Internal::Stmt lower_for_cpu(const Halide::Internal::Stmt& stmt,

@@ -35,14 +35,14 @@ class Prefetching : public ir::IRMutator {
     return ir::Block::make(steps);
   }
 
-  static ir::Stmt prefetch(const std::string& buffer, const Expr& offset) {
+  ir::Stmt prefetch(const std::string& buffer, const Expr& offset) const {
     constexpr int kForReading = 0;
-    constexpr int kToSecondLevel = 2;
     constexpr int kData = 1;
+    const int locality = wanted_.cache_level == 1 ? 3 : 2;
     const Expr start = reinterpret(Halide::Int(64), ir::Variable::make(Halide::Handle(), buffer));
     const Expr address = reinterpret(Halide::Handle(), start + offset);
     return ir::Evaluate::make(ir::Call::make(Halide::Int(32), "llvm.prefetch.p0",
-                                             {address, kForReading, kToSecondLevel, kData},
+                                             {address, kForReading, locality, kData},
                                              ir::Call::Extern));
   }
 

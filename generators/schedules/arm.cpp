@@ -4,23 +4,20 @@
 namespace hq::gen {
 
 std::unique_ptr<Schedule> arm_schedule(const ScheduleRequest& request) {
-  Knobs& knobs = *request.knobs;
-  return cpu::schedule_for(
-      request, {
-                   // Four registers of floats narrow to one of codes, and leave most of the 32 for
-                   // constants.
-                   .lanes = knobs.get("lanes", 16),
-                   .float_lanes = 4,
-                   // One register of scales. A small group also stays in the first-level cache of a
-                   // small core.
-                   .group = knobs.get("group", 4),
-                   .narrow_group = knobs.get("narrow_group", 8),
-                   // Sixteen rows of codes, and as many registers again to zip them into.
-                   .square = 16,
-                   // ARM's prefetchers follow a stream across pages. Only tiles, whose rows lie
-                   // apart, need help.
-                   .stream_ahead = knobs.get("ahead", 0),
-               });
+  const cpu::CpuChoices choices{
+      // Four registers of floats narrow to one of codes, and leave most of the 32 for constants.
+      .lanes = 16,
+      .float_lanes = 4,
+      // One register of scales. A small group also stays in the first-level cache of a small core.
+      .group = 4,
+      .narrow_group = 8,
+      // Sixteen rows of codes, and as many registers again to zip them into.
+      .square = 16,
+      // ARM's prefetchers follow a stream across pages. Only tiles, whose rows lie apart, need
+      // help.
+      .stream_ahead = 0,
+  };
+  return cpu::schedule_for(request, choices);
 }
 
 }  // namespace hq::gen

@@ -6,16 +6,16 @@
 #include "status.h"
 #include "tensor.h"
 
-#define HQ_KERNEL(target, family, input, output, max_width, aligned, name, function) \
+#define HQ_KERNEL(target, family, input, output, max_width, aligned, tasks, name, function) \
   extern "C" int function(void**);
 #include "kernels.inc"
 
 namespace hq {
 namespace {
 
-constexpr Kernel kKernels[] = {
-#define HQ_KERNEL(target, family, input, output, max_width, aligned, name, function) \
-  {{TargetId::target, Family::family, input, output}, max_width, aligned, name, function},
+constinit const Kernel kKernels[] = {
+#define HQ_KERNEL(target, family, input, output, max_width, aligned, tasks, name, function) \
+  {{TargetId::target, Family::family, input, output}, max_width, aligned, tasks, name, function},
 #include "kernels.inc"
 };
 
@@ -30,6 +30,8 @@ std::vector<const Kernel*> sorted_kernels() {
 
 }  // namespace
 
+const Kernel& (*substitute_kernel)(const Kernel& chosen) = nullptr;
+
 std::span<const Kernel> all_kernels() { return kKernels; }
 
 const Kernel& choose_kernel(const KernelKey& key, int64_t width, bool aligned) {
@@ -38,7 +40,7 @@ const Kernel& choose_kernel(const KernelKey& key, int64_t width, bool aligned) {
   for (const Kernel* kernel : std::ranges::equal_range(sorted, key, {}, key_of)) {
     if ((kernel->max_width == 0 || width <= kernel->max_width) &&
         (aligned || !kernel->needs_alignment)) {
-      return *kernel;
+      return substitute_kernel == nullptr ? *kernel : substitute_kernel(*kernel);
     }
   }
   fail(HQ_ERROR_UNSUPPORTED, "this target has no kernel from ", DTypeName{key.input}, " to ",

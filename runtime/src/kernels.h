@@ -3,6 +3,7 @@
 
 #include <halquant/halquant.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -33,13 +34,19 @@ struct Kernel {
   KernelKey key;
   int max_width;  // 0 for any
   bool needs_alignment;
+  int tasks_a_thread;  // On a CPU; 0 for the default.
   const char* name;
   int (*function)(void** arguments);
+  mutable std::atomic<void*> loaded_on_gpu = nullptr;
 };
 
 std::span<const Kernel> all_kernels();
 
 // The first of the size classes that fits.
 const Kernel& choose_kernel(const KernelKey& key, int64_t width, bool aligned);
+
+// The benchmark, which links the runtime's own archive, sets this to put other kernels in the place
+// of those chosen. Users' programs cannot see it.
+extern const Kernel& (*substitute_kernel)(const Kernel& chosen);
 
 }  // namespace hq

@@ -217,8 +217,8 @@ void launch_on_cpu(const hq_context& context, const Kernel& kernel, const Grid& 
   Piece piece = largest_piece(grid, HQ_CPU);
   if (threads > 1) threads = std::min(threads, cpu::thread_limit(context));
   if (threads > 1) {
-    piece = task_piece(grid, piece,
-                       std::max(elements / (threads * kTasksAThread), kElementsAThread / 2));
+    const int64_t tasks = kernel.tasks_a_thread > 0 ? kernel.tasks_a_thread : kTasksAThread;
+    piece = task_piece(grid, piece, std::max(elements / (threads * tasks), kElementsAThread / 2));
   }
 
   struct Shared {

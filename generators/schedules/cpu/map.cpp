@@ -11,8 +11,8 @@ class MapSchedule : public CpuSchedule {
     Func first = stages.elements[0];
     cover(first, space_);
     first.split(i, vector, lane, lanes_, kWhole).vectorize(lane).never_partition(vector);
-    prefetch_inputs(stages, choices_.stream_ahead);
-    prefetch_output(first, choices_.stream_ahead);
+    prefetch_inputs(stages, input_ahead());
+    prefetch_output(first, output_ahead());
     for (Func parameters : stages.parameters) parameters.compute_at(first, b);
   }
 };
@@ -27,10 +27,11 @@ class ColumnMapSchedule : public CpuSchedule {
     cover(first, space_);
     first.split(i, vector, lane, lanes_, kWhole).reorder(lane, vector, y, z, b);
     first.vectorize(lane).never_partition(vector);
+    const int rows_ahead = knobs_->get("rows_ahead", 1, {0, 1, 2});
     for (const Halide::ImageParam& input : stages.streamed) {
-      prefetches_.push_back({first.name(), input.name(), input.dim(2).stride()});
+      prefetch(first.name(), input.name(), times(rows_ahead, input.dim(2).stride()));
     }
-    prefetch_output(first, first.output_buffer().dim(2).stride());
+    prefetch_output(first, times(rows_ahead, first.output_buffer().dim(2).stride()));
     for (Func parameters : stages.parameters) {
       with_extents(parameters, space_.width, 1, 1).bound_storage(i, kMaxColumnMapWidth);
       parameters.compute_at(first, b).store_in(MemoryType::Stack);

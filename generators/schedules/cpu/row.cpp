@@ -12,11 +12,11 @@ namespace {
 class RowSchedule : public CpuSchedule {
  public:
   RowSchedule(const ScheduleRequest& request, const CpuChoices& choices)
-      : CpuSchedule(request, choices),
-        max_width_(request.size_class.max_width),
-        group_size_(max_width_ == 0          ? 1
-                    : max_width_ < kTileSide ? choices.narrow_group
-                                             : choices.group) {
+      : CpuSchedule(request, choices), max_width_(request.size_class.max_width) {
+    if (max_width_ > 0) {
+      const int by_default = max_width_ < kTileSide ? choices.narrow_group : choices.group;
+      group_size_ = knobs_->get("group", by_default, {4, 8, 16, 32});
+    }
     space_.blocks = round_up(space_.blocks, group_size_);
   }
 
@@ -58,7 +58,7 @@ class RowSchedule : public CpuSchedule {
       for (size_t level = 1; level + 1 < levels.size(); level++) levels[level].vectorize(i);
     }
     levels[0].split(i, vector, lane, lanes_, kWhole).vectorize(lane);
-    if (run > lanes_) levels[0].unroll(vector);
+    if (run > lanes_ && unrolls()) levels[0].unroll(vector);
     for (Func func : per_vector) func.compute_at(terms, vector).vectorize(i);
     if (!per_vector.empty()) first_step_ = per_vector[0].name();
     return statistics_.emplace_back(total);
@@ -70,17 +70,16 @@ class RowSchedule : public CpuSchedule {
       cover(first, space_);
       first.split(b, group, member, group_size_, kWhole).split(i, vector, lane, lanes_, kWhole);
       first.vectorize(lane).never_partition(group_size_ > 1 ? member : vector);
-      if (max_width_ > lanes_) first.unroll(vector);
-      prefetch_inputs(stages, max(space_.width * group_size_, choices_.stream_ahead));
-      prefetch_output(first, choices_.stream_ahead);
+      if (max_width_ > lanes_ && unrolls()) first.unroll(vector);
+      prefetch_inputs(stages, max(space_.width * group_size_, input_ahead()));
+      prefetch_output(first, output_ahead());
     }
     for (const Halide::ImageParam& output : stages.by_products) {
       // One pass over the block does everything. Its first step reads the first input.
-      for (const Halide::ImageParam& input : stages.streamed) {
-        prefetches_.push_back({prefetches_.empty() ? first_step_ : output.name(), input.name(),
-                               choices_.stream_ahead});
+      for (size_t n = 0; n < stages.streamed.size(); n++) {
+        prefetch(n == 0 ? first_step_ : output.name(), stages.streamed[n].name(), input_ahead());
       }
-      prefetches_.push_back({output.name(), output.name(), choices_.stream_ahead});
+      prefetch(output.name(), output.name(), output_ahead());
     }
     for (Scoped output : stages.statistics) {
       cover(output.func, {1, space_.blocks, space_.rows, space_.batch});
@@ -102,7 +101,7 @@ class RowSchedule : public CpuSchedule {
  private:
   std::string first_step_;
   int max_width_;
-  int group_size_;
+  int group_size_ = 1;
   std::vector<Func> statistics_;
 };
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "numerics/bits.h"
@@ -14,7 +15,7 @@ using Halide::MemoryType;
 using Halide::RDom;
 using Halide::Var;
 
-// What the schedule of an instruction set decides.
+// What the schedule of an instruction set decides. Most are the defaults of knobs.
 struct CpuChoices {
   int lanes;         // Elements in one step of an inner loop.
   int float_lanes;   // Floats in a register.
@@ -28,6 +29,9 @@ constexpr auto kWhole = Halide::TailStrategy::RoundUp;
 
 inline const Var lane("lane"), vector("vector"), group("group"), member("member"), tile("tile");
 
+// A constant 0 for a count of 0, which switches a prefetch off.
+inline Expr times(int count, const Expr& distance) { return count == 0 ? 0 : distance * count; }
+
 inline Func magnitudes(const Func& bits) {
   Func result("magnitudes");
   result(i, b, y, z) = magnitude(bits(i, b, y, z));
@@ -37,23 +41,36 @@ inline Func magnitudes(const Func& bits) {
 class CpuSchedule : public Schedule {
  public:
   CpuSchedule(const ScheduleRequest& request, const CpuChoices& choices)
-      : space_(request.space), choices_(choices), lanes_(choices.lanes) {
+      : space_(request.space), choices_(choices), knobs_(request.knobs) {
     const int max_width = request.size_class.max_width;
+    lanes_ = knobs_->get("lanes", choices.lanes, {16, 32, 64});
     if (max_width > 0) lanes_ = std::min(lanes_, max_width);
+    cache_level_ = knobs_->get("cache_level", 2, {1, 2});
     space_.width = max_width > 0 ? max_width : round_up(space_.width, lanes_);
   }
 
   std::vector<Prefetch> prefetches() const override { return prefetches_; }
 
  protected:
+  // In elements.
+  int input_ahead() const { return ahead("input_ahead"); }
+  int output_ahead() const { return ahead("output_ahead"); }
+
+  // Whether the vectors of a block of known width are written out.
+  bool unrolls() const { return knobs_->get("unroll", 1, {0, 1}) != 0; }
+
+  void prefetch(const std::string& stage, const std::string& buffer, const Expr& distance) {
+    prefetches_.push_back({stage, buffer, distance, cache_level_});
+  }
+
   void prefetch_inputs(const Stages& stages, const Expr& distance) {
     for (const Halide::ImageParam& input : stages.streamed) {
-      prefetches_.push_back({stages.elements[0].name(), input.name(), distance});
+      prefetch(stages.elements[0].name(), input.name(), distance);
     }
   }
 
   void prefetch_output(const Func& output, const Expr& distance) {
-    prefetches_.push_back({output.name(), output.name(), distance});
+    prefetch(output.name(), output.name(), distance);
   }
 
   // Vectors first, and across the lanes only once.
@@ -85,7 +102,15 @@ class CpuSchedule : public Schedule {
 
   Space space_;
   CpuChoices choices_;
+  std::shared_ptr<Knobs> knobs_;
   int lanes_;
+
+ private:
+  int ahead(const std::string& knob) const {
+    return knobs_->get(knob, choices_.stream_ahead, {0, 512, 2048, 8192});
+  }
+
+  int cache_level_;
   std::vector<Prefetch> prefetches_;
 };
 

@@ -30,9 +30,10 @@ class TileSchedule : public CpuSchedule {
   void apply(const Stages& stages) override {
     Func first = stages.elements[0];
     by_tiles(first, space_.width, kTileSide).split(i, vector, lane, lanes_, kWhole);
-    first.vectorize(lane).unroll(vector).never_partition(member);
-    prefetch_inputs(stages, kTileSide);
-    prefetch_output(first, kTileSide);
+    first.vectorize(lane).never_partition(member);
+    if (unrolls()) first.unroll(vector);
+    prefetch_inputs(stages, knobs_->get("input_tiles_ahead", 1, {0, 1, 2}) * kTileSide);
+    prefetch_output(first, knobs_->get("output_tiles_ahead", 1, {0, 1, 2}) * kTileSide);
     for (const Transposed& output : stages.transposed) transpose(output, first);
     for (const Scoped& output : stages.statistics) {
       by_tiles(output.func, output.scope == Scope::kColumn ? space_.width : 1,
@@ -66,7 +67,8 @@ class TileSchedule : public CpuSchedule {
     auto& [output, source] = transposed;
     per_tile(source, space_.width, kTileSide).split(i, vector, lane, lanes_, kWhole);
     source.reorder(lane, y, vector).vectorize(lane).never_partition(y);
-    prefetch_output(output, output.output_buffer().dim(0).stride() * side);
+    const int columns_ahead = knobs_->get("columns_ahead", side, {0, side, kTileSide});
+    prefetch_output(output, times(columns_ahead, output.output_buffer().dim(0).stride()));
     by_tiles(output, space_.width, kTileSide).compute_with(first, b);
     output.split(i, group, i, side, kWhole).split(member, vector, lane, lanes_, kWhole);
     output.reorder(lane, vector, i, group).vectorize(lane).unroll(vector).never_partition(i);

@@ -13,14 +13,16 @@ class MapSchedule : public CudaSchedule {
   void apply(const Stages& stages) override {
     // Decoding is bound by its stores, and gains nothing from shared parameters.
     const bool decodes = input_bytes_ == 1 && size_class_.aligned;
-    const int steps = knob("steps", size_class_.max_width > 0 || decodes ? 2 : 4);
-    const int turns = std::max(knob("vectors", size_class_.max_width > 0 ? 2 : 4) / steps, 1);
+    const int steps = knob("steps", size_class_.max_width > 0 || decodes ? 2 : 4, {1, 2, 4});
+    const int vectors = knob("vectors", size_class_.max_width > 0 ? 2 : 4, {2, 4, 8});
+    const int turns = std::max(vectors / steps, 1);
+    const int most_threads = threads_knob(kThreads);
     Func first = stages.elements[0];
     const int lanes = lanes_for(stages);
     const Expr threads = ceil_div(space_.width, lanes * steps);
     const Expr groups = ceil_div(space_.blocks, turns);
-    const Expr groups_a_block = ceil_div(groups, ceil_div(groups, max(kThreads / threads, 1)));
-    const Expr rows = clamp(min(kThreads / (threads * groups_a_block), space_.rows), 1, 64);
+    const Expr groups_a_block = ceil_div(groups, ceil_div(groups, max(most_threads / threads, 1)));
+    const Expr rows = clamp(min(most_threads / (threads * groups_a_block), space_.rows), 1, 64);
 
     cover(first, {threads * lanes * steps, round_up(groups, groups_a_block) * turns,
                   round_up(space_.rows, rows), space_.batch});
@@ -42,11 +44,13 @@ class ColumnMapSchedule : public CudaSchedule {
   void apply(const Stages& stages) override {
     Func first = stages.elements[0];
     const int lanes = lanes_for(stages);
-    const int steps = knob("steps", lanes > 4 ? 8 / static_cast<int>(stages.streamed.size()) : 4);
-    const int turns = knob("turns", lanes > 4 ? 32 / steps : 2);
+    const int steps =
+        knob("steps", lanes > 4 ? 8 / static_cast<int>(stages.streamed.size()) : 4, {2, 4, 8});
+    const int turns = knob("turns", lanes > 4 ? 32 / steps : 2, {1, 2, 4, 8});
     if (lanes > 4) registers_ = 128;  // Each column has four parameters.
     const Expr vectors = ceil_div(space_.width, lanes);
-    const Expr runs = clamp(kThreads / vectors, 1, ceil_div(space_.rows, steps * turns));
+    const Expr runs =
+        clamp(threads_knob(kThreads) / vectors, 1, ceil_div(space_.rows, steps * turns));
 
     cover(first, {vectors * lanes, space_.blocks, round_up(space_.rows, runs * steps * turns),
                   space_.batch});

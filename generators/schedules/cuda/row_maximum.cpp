@@ -11,10 +11,10 @@ class RowMaximumSchedule : public CudaSchedule {
   explicit RowMaximumSchedule(const ScheduleRequest& request)
       : CudaSchedule(request),
         lanes_(lanes_for(16 / input_bytes_)),
-        steps_(knob("steps", std::max(32 / lanes_, 1))),
+        steps_(knob("steps", std::max(32 / lanes_, 1), {2, 4, 8})),
         threads_(
             clamp(round_up(ceil_div(space_.width, steps_ * lanes_), kFanIn), kFanIn, kMaxThreads)),
-        rows_(max(knob("threads", kThreads) / threads_, 1)) {}
+        rows_(max(threads_knob(kThreads) / threads_, 1)) {}
 
   Func largest_magnitude(const Func& bits, Scope /*scope*/) override {
     const RDom r(0, steps_, 0, ceil_div(space_.width, threads_ * steps_ * lanes_));
@@ -51,8 +51,7 @@ class RowMaximumSchedule : public CudaSchedule {
     for (const Func& func : stages.elements) {
       // The values come from the cache, so one vector at a time will do, and saves registers.
       Func output = by_rows(func, space_.width, rows_, rows_);
-      output.split(i, i, lane, lanes_for(knob("lanes", 16)), kWhole)
-          .split(i, step, i, threads_, kWhole);
+      output.split(i, i, lane, lanes_knob(16), kWhole).split(i, step, i, threads_, kWhole);
       outputs.push_back(spread(output.reorder(lane, step, i).vectorize(lane), member));
     }
     for (const Scoped& output : stages.statistics) {

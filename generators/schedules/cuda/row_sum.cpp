@@ -30,7 +30,7 @@ class RowSumSchedule : public CudaSchedule {
       // The inputs come from the cache, so few vectors at a time will do, and that saves registers.
       Func output =
           by_rows(func, is_short_ ? Expr(size_class_.max_width) : space_.width, rows_, rows_);
-      const int lanes = std::min(lanes_for(knob("lanes", 16)), steps_ * lanes_);
+      const int lanes = std::min(lanes_knob(16), steps_ * lanes_);
       in_teams(output.split(i, i, lane, lanes, kWhole).vectorize(lane), steps_ * lanes_ / lanes);
       outputs.push_back(spread(output, member));
     }
@@ -50,13 +50,13 @@ class RowSumSchedule : public CudaSchedule {
   static constexpr int kRunsAStep = 8;
 
   void shape_threads(bool heavy) {
-    const int steps = knob("steps", heavy ? 4 : 8);
+    const int steps = knob("steps", heavy ? 4 : 8, {2, 4, 8});
     if (is_short_) {
       // Two threads fill a 32-byte sector.
       const int vectors = size_class_.max_width / lanes_;
       steps_ = std::min(steps, vectors / 2);
       threads_ = team_ = vectors / steps_;
-      rows_ = knob("threads", heavy ? 128 : kThreads) / team_;
+      rows_ = threads_knob(heavy ? 128 : kThreads) / team_;
       if (steps_ <= 2) registers_ = 48;
       return;
     }
@@ -64,15 +64,15 @@ class RowSumSchedule : public CudaSchedule {
     registers_ = heavy ? 80 : 72;
     team_ = kRunsAStep * kRunLength / (steps * lanes_);
     threads_ = clamp(round_up(ceil_div(space_.width, steps * lanes_), team_), team_,
-                     knob("row_threads", heavy ? 128 : kMaxThreads));
+                     knob("row_threads", heavy ? 128 : kMaxThreads, {128, 256, 512}));
     // Small blocks keep each other waiting least, but should be whole warps.
-    rows_ = max(knob("threads", 128) / threads_,
-                select(threads_ % 32 != 0 && threads_ <= kThreads, 2, 1));
+    rows_ =
+        max(threads_knob(128) / threads_, select(threads_ % 32 != 0 && threads_ <= kThreads, 2, 1));
   }
 
   // The distance is a tenth of the second-level cache of an A100.
   void prefetch_rows(const Stages& stages) {
-    const int elements = knob("ahead_kib", 4096) * 1024 / input_bytes_;
+    const int elements = knob("ahead_kib", 4096, {0, 2048, 4096, 8192}) * 1024 / input_bytes_;
     if (elements > 0)
       prefetch_ = {stages.streamed[0], space_.rows, max(elements / space_.width, 1)};
   }

@@ -74,10 +74,24 @@ class CudaSchedule : public Schedule {
         input_bytes_(request.input_bytes),
         knobs_(request.knobs) {}
 
-  GpuChoices gpu_choices() const override { return {knob("registers", registers_), prefetch_}; }
+  GpuChoices gpu_choices() const override {
+    return {knob("registers", registers_, {32, 40, 48, 64, 80, 128}), prefetch_};
+  }
 
  protected:
-  int knob(const std::string& name, int by_default) const { return knobs_->get(name, by_default); }
+  int knob(const std::string& name, int by_default, const std::vector<int>& choices) const {
+    return knobs_->get(name, by_default, choices);
+  }
+
+  // The threads that a block aims for.
+  int threads_knob(int by_default) const {
+    return knob("threads", by_default, {64, 128, 256, 512});
+  }
+
+  // The codes that a thread stores at once.
+  int lanes_knob(int by_default) const {
+    return size_class_.aligned ? knob("lanes", by_default, {8, 16}) : lanes_for(by_default);
+  }
 
   // Unaligned tensors are still mostly aligned to four elements.
   int lanes_for(int widest) const { return size_class_.aligned ? widest : 4; }

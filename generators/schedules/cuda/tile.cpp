@@ -17,9 +17,11 @@ class TileSchedule : public CudaSchedule {
   Func stage(const Func& input) override {
     const int bytes = input.type().bytes();
     word_lanes_ = 16 / bytes;
-    rows_ = is_square_ ? kTileSide : knob("tile_bytes", 16384) / (width_ * bytes);
+    rows_ = is_square_ ? kTileSide
+                       : knob("tile_bytes", 16384, {4096, 8192, 16384, 32768}) / (width_ * bytes);
     // Eight accesses a thread, as far as a block may have that many threads.
-    threads_ = std::min(rows_ * width_ / (knob("steps", 8) * lanes_for(word_lanes_)), kMaxThreads);
+    threads_ = std::min(rows_ * width_ / (knob("steps", 8, {4, 8, 16}) * lanes_for(word_lanes_)),
+                        kMaxThreads);
     Func tile("tile");
     tile(i, b, y, z) = input(i, b, y, z);
     // One word of padding puts neighbouring rows in different banks.
@@ -65,8 +67,7 @@ class TileSchedule : public CudaSchedule {
     std::vector<Func> outputs;
     outputs.reserve(stages.elements.size() + stages.transposed.size() + stages.statistics.size());
     for (const Func& output : stages.elements) {
-      outputs.push_back(
-          along_rows(by_rows(output, width_, rows_, rows_), member, lanes_for(knob("lanes", 8))));
+      outputs.push_back(along_rows(by_rows(output, width_, rows_, rows_), member, lanes_knob(8)));
     }
     for (const auto& [output, source] : stages.transposed) {
       outputs.push_back(down_columns(by_rows(output, width_, rows_, rows_), source));
@@ -127,7 +128,7 @@ class TileSchedule : public CudaSchedule {
       rotate_to_sectors(output);
       output.split(member, step, member, kSectorBytes, kWhole);
       output.split(i, i, turn, width_ / (threads_ / kSectorBytes), kWhole);
-      output.split(turn, turn, lane, knob("columns", 2), kWhole);
+      output.split(turn, turn, lane, knob("columns", 2, {1, 2, 4}), kWhole);
       output.reorder(step, lane, turn, member, i).unroll(step).unroll(lane);
       output.fuse(member, i, thread).gpu_threads(thread);
       return output;

@@ -5,15 +5,13 @@
 #include <array>
 #include <atomic>
 #include <mutex>
-#include <vector>
 
 namespace hq::cuda {
 namespace {
 
 // The driver compiles the PTX, and keeps the result for every context and device.
 void* load(const Launcher& launcher, const char* entry_name) {
-  static auto& loaded = *new std::vector<std::atomic<void*>>(all_kernels().size());
-  std::atomic<void*>& slot = loaded[&launcher.kernel - all_kernels().data()];
+  std::atomic<void*>& slot = launcher.kernel.loaded_on_gpu;
   if (void* kernel = slot.load()) return kernel;
 
   static std::mutex mutex;
@@ -44,7 +42,9 @@ void allow_shared_memory(void* kernel, int bytes, const Device& device) {
 }  // namespace
 }  // namespace hq::cuda
 
-// In place of halide_cuda_initialize_kernels() and halide_cuda_run().
+// In place of halide_cuda_initialize_kernels() and halide_cuda_run(). They are visible to the
+// tuner's candidates, which are loaded at run time; cmake/libraries.cmake hides them from users.
+#pragma GCC visibility push(default)
 extern "C" {
 
 int halquant_cuda_initialize_kernels(hq::cuda::Launcher* launcher, void** /*state*/,
@@ -79,3 +79,4 @@ int halquant_cuda_run(hq::cuda::Launcher* launcher, void* /*state*/, const char*
 }
 
 }  // extern "C"
+#pragma GCC visibility pop
