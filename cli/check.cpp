@@ -20,13 +20,13 @@ class Checker {
  public:
   // A row of the table for each operator.
   void check_and_time(Runner& runner) {
-    constexpr double kSecondsEach = 0.1;
+    constexpr harness::Effort kEffort{.seconds = 0.1, .rounds = 3};
     for (const Workload& workload : harness::every_operator(HQ_BF16, harness::kLargeShape)) {
       const bool right = check(runner, workload);
-      const harness::Measurement time = runner.measure(workload, kSecondsEach);
+      const harness::Measurement time = runner.measure(workload, kEffort);
       std::printf("%-29s %-5s %-10s %-10s %9.3f %7.1f %7.0f%%  %s\n", workload.op->name.c_str(),
                   hq_dtype_name(workload.dtype), workload.shape.name().c_str(),
-                  runner.target().c_str(), time.seconds * 1e3, time.gigabytes_per_second(),
+                  runner.target().c_str(), time.seconds() * 1e3, time.gigabytes_per_second(),
                   100 * time.share_of_copy(), right ? "ok" : "WRONG");
       std::fflush(stdout);
     }

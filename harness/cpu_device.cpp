@@ -58,10 +58,16 @@ class CpuDevice final : public Device {
 
   const halquant::Context& context() const override { return context_; }
 
+  void use_threads(int64_t threads) override {
+    context_.threads = threads > 0 ? std::min<int64_t>(threads, pool_.threads()) : pool_.threads();
+  }
+
   void copy(std::byte* to, const std::byte* from, size_t bytes) override {
     static constexpr size_t kTaskBytes = size_t{256} << 10;
     std::atomic<size_t> next = 0;
-    pool_.run(pool_.threads(), [&] {
+    const auto tasks = static_cast<int64_t>((bytes + kTaskBytes - 1) / kTaskBytes);
+    if (tasks <= 1) return copy_vectors(to, from, bytes);
+    pool_.run(static_cast<int32_t>(std::min(context_.threads, tasks)), [&] {
       for (size_t at = next.fetch_add(kTaskBytes); at < bytes; at = next.fetch_add(kTaskBytes)) {
         copy_vectors(to + at, from + at, std::min(kTaskBytes, bytes - at));
       }

@@ -1,3 +1,5 @@
+#include <exception>
+
 #include "harness/cuda.h"
 #include "harness/device.h"
 
@@ -33,6 +35,11 @@ class Event {
   void* handle_ = nullptr;
 };
 
+// The driver's handle, with the entry point that destroys it.
+std::shared_ptr<void> owned(void* handle, const char* destroy) {
+  return {handle, [destroy](void* ended) { cuda::Entry<void*>{destroy}(ended); }};
+}
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(hq_device device) : context_(device) { cuda::use(device); }
@@ -54,11 +61,41 @@ class CudaDevice final : public Device {
       steps[i]();
       events[i + 1].record(context_.stream);
     }
-    cuda::synchronize(context_.device);
+    wait();
     std::vector<double> seconds(steps.size());
     for (size_t i = 0; i < steps.size(); i++) seconds[i] = events[i + 1].seconds_since(events[i]);
     return seconds;
   }
+
+  // A CUDA graph. The default stream cannot be captured, but can run the result.
+  Step recorded(const Step& step) override {
+    using cuda::Entry;
+    constexpr unsigned kNonBlocking = 1;
+    constexpr int kGlobalMode = 0;
+    void* handle = nullptr;
+    cuda::call(Entry<void**, unsigned>("cuStreamCreate"), &handle, kNonBlocking);
+    const auto stream = owned(handle, "cuStreamDestroy_v2");
+    cuda::call(Entry<void*, int>("cuStreamBeginCapture_v2"), stream.get(), kGlobalMode);
+    context_.stream = stream.get();
+    std::exception_ptr failure;
+    try {
+      step();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    context_.stream = nullptr;
+    cuda::call(Entry<void*, void**>("cuStreamEndCapture"), stream.get(), &handle);
+    const auto graph = owned(handle, "cuGraphDestroy");
+    if (failure) std::rethrow_exception(failure);
+    cuda::call(Entry<void**, void*, uint64_t>("cuGraphInstantiateWithFlags"), &handle, graph.get(),
+               0);
+    return [executable = owned(handle, "cuGraphExecDestroy")] {
+      static const Entry<void*, void*> launch{"cuGraphLaunch"};
+      cuda::call(launch, executable.get(), nullptr);
+    };
+  }
+
+  void wait() override { cuda::synchronize(context_.device); }
 
   // About twenty times the L2 cache of an H100.
   size_t uncached_bytes() const override { return size_t{1} << 30; }

@@ -24,11 +24,20 @@ class Device {
   // Library calls with this context run on the same threads, or the same stream, as copy().
   virtual const halquant::Context& context() const = 0;
 
+  // On a CPU, for the calls and the copy alike; 0 for all that the process may use.
+  virtual void use_threads(int64_t /*threads*/) {}
+
   // The plain copy that kernels are measured against. It may only be enqueued.
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
 
   // Runs the steps in order, perhaps more than once, and gives the seconds that each took.
   virtual std::vector<double> time(std::span<const Step> steps) = 0;
+
+  // A step that repeats the work of `step`, and on a GPU leaves out the host's part in it.
+  virtual Step recorded(const Step& step) { return step; }
+
+  // Until all that was enqueued is done.
+  virtual void wait() {}
 
   // How much memory to cycle through so that none of it is still cached on the next visit.
   virtual size_t uncached_bytes() const = 0;

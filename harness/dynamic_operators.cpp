@@ -26,8 +26,10 @@ Operator quantize(std::string name, hq_block block, hq_rule rule, hq_dtype forma
             return values_to(x, {out.codes, out.scales});
           },
           [options](const Context& context, const Arguments& call) {
+            halquant::QuantizeOptions settings = options;
+            settings.format = call.outputs[0].dtype;
             halquant::quantize(context, call.inputs[0].tensor, {call.outputs[0], call.outputs[1]},
-                               options);
+                               settings);
           }};
 }
 
@@ -73,7 +75,9 @@ Operator blockwise(std::string name, hq_block block, Copies copies) {
           [options](const Context& context, const Arguments& call) {
             halquant::QuantizedPair out{{call.outputs[0], call.outputs[1]}, {}};
             if (options.input_transpose != 0) out.transposed = {call.outputs[2], call.outputs[3]};
-            halquant::fp8_quant_blockwise(context, call.inputs[0].tensor, out, options);
+            halquant::BlockwiseOptions settings = options;
+            settings.output_type = call.outputs[0].dtype;
+            halquant::fp8_quant_blockwise(context, call.inputs[0].tensor, out, settings);
           }};
 }
 

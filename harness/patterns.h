@@ -12,7 +12,7 @@ namespace harness {
 
 enum class Pattern {
   kValues,  // f32, f16 or bf16: close to a standard normal, with rare outliers 16 times as large
-  kCodes,   // e4m3: every finite code, the large ones most often
+  kCodes,   // bytes: every finite e4m3 code, the large ones most often
   kScales,  // f32, from 2^-8 to 2^-7
   kZeroPoints,  // int32, from -8 to 7
 };

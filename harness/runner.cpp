@@ -7,6 +7,8 @@ namespace harness {
 namespace {
 
 using halquant::Tensor;
+using Clock = std::chrono::steady_clock;
+using Step = Device::Step;
 
 size_t whole_pages(size_t bytes) {
   constexpr size_t kPage = 4096;
@@ -21,28 +23,36 @@ size_t footprint(const Arguments& arguments) {
   return total;
 }
 
-double median(std::vector<double> samples) {
-  std::ranges::sort(samples);
-  return samples[samples.size() / 2];
+// Gives each tensor its part of `memory`.
+Arguments placed(Arguments arguments, std::byte* memory) {
+  const auto assign = [&memory](Tensor& tensor) {
+    tensor.data = memory;
+    memory += whole_pages(tensor.bytes());
+  };
+  for (Input& input : arguments.inputs) assign(input.tensor);
+  std::ranges::for_each(arguments.outputs, assign);
+  std::ranges::for_each(arguments.scratch, assign);
+  return arguments;
 }
 
-// The median time of each of two steps.
-std::pair<double, double> time_in_turns(Device& device, const Device::Step& first,
-                                        const Device::Step& second, double seconds) {
-  using Clock = std::chrono::steady_clock;
-  constexpr size_t kFewestRounds = 3;
-  const Device::Step steps[] = {first, second};
-  device.time(steps);  // loads the kernel and touches every page
-
-  std::vector<double> first_times;
-  std::vector<double> second_times;
-  const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
-  while (first_times.size() < kFewestRounds || Clock::now() < deadline) {
-    const std::vector<double> round = device.time(steps);
-    first_times.push_back(round[0]);
-    second_times.push_back(round[1]);
+// The seconds of each step in each round. `between`, if there is one, runs before each step. Each
+// round starts with another step, since a step pays for the writes of the one before it.
+std::vector<std::vector<double>> time_in_turns(Device& device, const std::vector<Step>& steps,
+                                               const Step& between, Effort effort) {
+  std::vector<std::vector<double>> times(steps.size());
+  const auto deadline = Clock::now() + std::chrono::duration<double>(effort.seconds);
+  for (size_t round = 0; round < effort.rounds || Clock::now() < deadline; round++) {
+    std::vector<Step> order;
+    for (size_t n = 0; n < steps.size(); n++) {
+      if (between) order.push_back(between);
+      order.push_back(steps[(round + n) % steps.size()]);
+    }
+    const std::vector<double> seconds = device.time(order);
+    for (size_t n = 0; n < steps.size(); n++) {
+      times[(round + n) % steps.size()].push_back(seconds[between ? 2 * n + 1 : n]);
+    }
   }
-  return {median(first_times), median(second_times)};
+  return times;
 }
 
 }  // namespace
@@ -50,8 +60,7 @@ std::pair<double, double> time_in_turns(Device& device, const Device::Step& firs
 Runner::Runner(std::unique_ptr<Device> device) : device_(std::move(device)) {}
 
 std::vector<std::vector<std::byte>> Runner::outputs(const Workload& workload) {
-  const Arguments described = workload.describe(device());
-  const Arguments arguments = place(described, reserve(footprint(described)));
+  const Arguments arguments = filled(workload);
   const std::vector<std::byte> poison(size_t{1} << 20, std::byte{0xFF});
   for (const Tensor& output : arguments.outputs) fill(output.data, output.bytes(), poison);
 
@@ -65,12 +74,29 @@ std::vector<std::vector<std::byte>> Runner::outputs(const Workload& workload) {
   return results;
 }
 
-Measurement Runner::measure(const Workload& workload, double seconds) {
+void Runner::rehearse(const Workload& workload) {
+  Arguments arguments = workload.describe(device());
+  arguments = placed(arguments, reserve(footprint(arguments)));
+  // The only values that the runtime looks at.
+  for (const auto& [tensor, kind] : arguments.inputs) {
+    if (kind == Pattern::kZeroPoints)
+      fill(tensor.data, tensor.bytes(), pattern(kind, tensor.dtype));
+  }
+  device_->use_threads(1);
+  workload.op->run(device_->context(), arguments);
+}
+
+Measurement Runner::measure(const Workload& workload, Effort effort,
+                            const std::vector<Variant>& variants) {
+  // Large tensors push each other out of the cache. Small ones would need too many sets for that,
+  // so a large copy does it, and their calls are recorded because a GPU would outrun its host.
+  constexpr size_t kMostSets = 64;
   const Arguments described = workload.describe(device());
   const size_t copy_bytes = described.bytes() / 2;
-  const size_t copy_footprint = whole_pages(copy_bytes);
-  const size_t set_bytes = footprint(described) + 2 * copy_footprint;
-  const size_t set_count = (device_->uncached_bytes() + set_bytes - 1) / set_bytes;
+  const size_t set_bytes = footprint(described) + 2 * whole_pages(copy_bytes);
+  const size_t sets_wanted = (device_->uncached_bytes() + set_bytes - 1) / set_bytes;
+  const size_t set_count = std::min(sets_wanted, kMostSets);
+  const size_t flushed_bytes = set_count < sets_wanted ? device_->uncached_bytes() / 4 : 0;
 
   struct Set {
     std::byte* copy_from;
@@ -79,24 +105,53 @@ Measurement Runner::measure(const Workload& workload, double seconds) {
   };
   std::vector<Set> sets;
   sets.reserve(set_count);
-  std::byte* memory = reserve(set_count * set_bytes);
+  device_->use_threads(0);
+  std::byte* memory = reserve(set_count * set_bytes + 2 * flushed_bytes);
   for (size_t i = 0; i < set_count; i++, memory += set_bytes) {
+    sets.push_back({memory, memory + whole_pages(copy_bytes),
+                    placed(described, memory + 2 * whole_pages(copy_bytes))});
     fill(memory, copy_bytes, pattern(Pattern::kValues, HQ_BF16));
-    sets.push_back(
-        {memory, memory + copy_footprint, place(described, memory + 2 * copy_footprint)});
+    fill_inputs(sets.back().arguments);
+  }
+  // Pages that were never written all share one page of zeros, and would flush nothing.
+  fill(memory, flushed_bytes, pattern(Pattern::kValues, HQ_BF16));
+  device_->use_threads(workload.threads);
+
+  std::vector<Step> steps{[&] {
+    for (const Set& set : sets) device_->copy(set.copy_to, set.copy_from, copy_bytes);
+  }};
+  for (const Variant& variant : variants) {
+    steps.emplace_back([&] {
+      variant();
+      for (const Set& set : sets) workload.op->run(device_->context(), set.arguments);
+    });
+  }
+  Step flush;
+  if (flushed_bytes > 0)
+    flush = [&] { device_->copy(memory + flushed_bytes, memory, flushed_bytes); };
+  for (Step& step : steps) {
+    step();  // loads the kernel and touches every page
+    if (flush) step = device_->recorded(step);
   }
 
-  const auto [copies, calls] = time_in_turns(
-      *device_,
-      [&] {
-        for (const Set& set : sets) device_->copy(set.copy_to, set.copy_from, copy_bytes);
-      },
-      [&] {
-        for (const Set& set : sets) workload.op->run(device_->context(), set.arguments);
-      },
-      seconds);
-  const auto count = static_cast<double>(set_count);
-  return {described.bytes(), calls / count, copies / count};
+  std::vector<std::vector<double>> times = time_in_turns(*device_, steps, flush, effort);
+  for (std::vector<double>& rounds : times) {
+    for (double& seconds : rounds) seconds /= static_cast<double>(set_count);
+  }
+  return {described.bytes(), times[0], {times.begin() + 1, times.end()}};
+}
+
+double Runner::host_seconds(const Workload& workload) {
+  constexpr int kCallsARound = 100;  // Too few to fill a GPU's queue.
+  const Arguments arguments = filled(workload);
+  std::vector<double> rounds(101);
+  for (double& seconds : rounds) {
+    device_->wait();
+    const Clock::time_point start = Clock::now();
+    for (int n = 0; n < kCallsARound; n++) workload.op->run(device_->context(), arguments);
+    seconds = std::chrono::duration<double>(Clock::now() - start).count() / kCallsARound;
+  }
+  return median(rounds);
 }
 
 std::byte* Runner::reserve(size_t bytes) {
@@ -106,19 +161,18 @@ std::byte* Runner::reserve(size_t bytes) {
   return arena_->data();
 }
 
-// Gives each tensor its part of `memory`, and fills the inputs.
-Arguments Runner::place(Arguments arguments, std::byte* memory) {
-  const auto assign = [&memory](Tensor& tensor) {
-    tensor.data = memory;
-    memory += whole_pages(tensor.bytes());
-  };
-  for (auto& [tensor, kind] : arguments.inputs) {
-    assign(tensor);
+Arguments Runner::filled(const Workload& workload) {
+  Arguments arguments = workload.describe(device());
+  arguments = placed(arguments, reserve(footprint(arguments)));
+  device_->use_threads(workload.threads);
+  fill_inputs(arguments);
+  return arguments;
+}
+
+void Runner::fill_inputs(const Arguments& arguments) {
+  for (const auto& [tensor, kind] : arguments.inputs) {
     fill(tensor.data, tensor.bytes(), pattern(kind, tensor.dtype));
   }
-  std::ranges::for_each(arguments.outputs, assign);
-  std::ranges::for_each(arguments.scratch, assign);
-  return arguments;
 }
 
 // Only one period comes from the host: the device doubles it until the memory is full.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -10,19 +11,20 @@
 #include <vector>
 
 #include "harness/device.h"
+#include "harness/measurement.h"
 #include "harness/memory.h"
 #include "harness/workloads.h"
 
 namespace harness {
 
-struct Measurement {
-  size_t bytes;         // each input and output byte, once
-  double seconds;       // the median of one call
-  double copy_seconds;  // the median of a copy that reads and writes as many bytes in all
-
-  double gigabytes_per_second() const { return static_cast<double>(bytes) / seconds / 1e9; }
-  double share_of_copy() const { return copy_seconds / seconds; }
+// A measurement goes on until it has had both.
+struct Effort {
+  double seconds;
+  size_t rounds;
 };
+
+// Makes the calls that follow run in one of the ways that are compared.
+using Variant = std::function<void()>;
 
 class Runner {
  public:
@@ -34,12 +36,20 @@ class Runner {
   // The bytes of each output, which holds 0xFF before the call.
   std::vector<std::vector<std::byte>> outputs(const Workload& workload);
 
-  // Takes turns between the workload and the copy, so that noise hits both, for about `seconds`.
-  Measurement measure(const Workload& workload, double seconds);
+  // Makes the call on memory that is not filled, for a caller who only wants to know its kernels.
+  void rehearse(const Workload& workload);
+
+  // The copy and the variants take turns, so that noise hits them alike. No input is in a cache.
+  Measurement measure(const Workload& workload, Effort effort,
+                      const std::vector<Variant>& variants = {[] {}});
+
+  // The time for which one call holds its caller, with everything cached. A GPU is not waited for.
+  double host_seconds(const Workload& workload);
 
  private:
   std::byte* reserve(size_t bytes);
-  Arguments place(Arguments arguments, std::byte* memory);
+  Arguments filled(const Workload& workload);
+  void fill_inputs(const Arguments& arguments);
   void fill(void* memory, size_t bytes, const std::vector<std::byte>& period);
   const std::vector<std::byte>& pattern(Pattern kind, hq_dtype dtype);
 

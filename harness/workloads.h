@@ -1,4 +1,4 @@
-// The one list of what is benchmarked and checked.
+// An operator on a built-in tensor.
 #pragma once
 
 #include <halquant/halquant.h>
@@ -25,15 +25,13 @@ struct Workload {
   const Operator* op;
   hq_dtype dtype;  // of the float values, whether they go in or come out
   Shape shape;
+  int64_t threads = 0;        // on a CPU; 0 for all
+  hq_dtype format = HQ_E4M3;  // stands in for e4m3, among the operator's tensors
 
   std::string name() const;  // "encode/bf16/8192x7168"
   Arguments describe(hq_device device) const;
 };
 
 std::vector<Workload> every_operator(hq_dtype dtype, Shape shape);
-
-// Every operator at its usual size, and the main ones in other dtypes, with short rows and with
-// ragged edges.
-std::vector<Workload> benchmark_workloads(hq_device_type device);
 
 }  // namespace harness
