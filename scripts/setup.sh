@@ -77,3 +77,13 @@ build_wheel() {
     --config-settings cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
   python -m zipfile --extract "$folder"/dist/*.whl "$folder/site"
 } >&2
+
+install_browser() {
+  install_debian_packages chromium-headless-shell fonts-dejavu-core
+  install_python_packages requirements-browser.txt
+}
+
+# Becomes the program tools/$1.
+run_tool() {
+  PYTHONPATH="$root${PYTHONPATH:+:$PYTHONPATH}" exec python3 -P -m "tools.$1" "${@:2}"
+}

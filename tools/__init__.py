@@ -1,0 +1,1 @@
+"""What scripts/bench, scripts/tune and scripts/dashboard run."""

@@ -1,0 +1,1 @@
+"""Times halquant beside a copy and its peers."""
