@@ -161,6 +161,7 @@ void Grid::merge_from(int first) {
 
 void Grid::merge_map() {
   if (std::ranges::any_of(operands(), &Operand::counts_tiles)) rows_a_step_ = kTileSide;
+  can_divide_steps_ = true;
   merge_from(kBlockDim);
 }
 

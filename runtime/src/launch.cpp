@@ -93,11 +93,16 @@ Piece largest_piece(const Grid& grid, hq_device_type device_type) {
 
 // Shrinks a piece, outer dimensions first, to about `elements`.
 Piece task_piece(const Grid& grid, Piece piece, int64_t elements) {
-  const int64_t step = grid.rows_a_step();
   const int64_t blocks = std::max<int64_t>(elements / std::max<int64_t>(grid.width(), 1), 1);
   const int64_t matrices = blocks / piece[kBlockDim] / piece[kRowDim];
   piece[kBatchDim] = std::clamp<int64_t>(matrices, 1, piece[kBatchDim]);
   if (matrices >= 1) return piece;
+  int64_t step = grid.rows_a_step();
+  if (grid.can_divide_steps()) {
+    // A few whole rows stream better than parts of many. Steps are powers of two.
+    const auto whole_rows = static_cast<uint64_t>(std::max<int64_t>(blocks / piece[kBlockDim], 1));
+    step = std::min(step, static_cast<int64_t>(std::bit_floor(whole_rows)));
+  }
   const int64_t rows = std::min(step, piece[kRowDim]);
   piece[kRowDim] = std::min(piece[kRowDim], whole_steps(blocks / piece[kBlockDim], step));
   if (blocks / rows < piece[kBlockDim]) piece[kBlockDim] = whole_steps(blocks / rows, 1);
