@@ -177,11 +177,11 @@ class Kernel : public Halide::Generator<Operator> {
     schedule.apply(stages);
     const Expr quads_are_aligned = aligned ? Expr() : Expr(alignment >= 4);
     this->get_pipeline().add_custom_lowering_pass(
-        new Pass([=, cuda = on_cuda(), cpu = this->get_target(), ahead = schedule.prefetches(),
+        new Pass([=, cuda = on_cuda(), cpu = this->get_target(), lowering = schedule.cpu_lowering(),
                   gpu = schedule.gpu_choices()](const Halide::Internal::Stmt& stmt) {
           if (source_backend != nullptr) return source_backend->lower(stmt);
           return cuda ? lower_for_cuda(stmt, quads_are_aligned, gpu)
-                      : lower_for_cpu(stmt, cpu, ahead);
+                      : lower_for_cpu(stmt, cpu, lowering);
         }));
     knobs_->refuse_unused();
     if (list_knobs) knobs_->list(std::cout);

@@ -18,9 +18,14 @@ struct Prefetch {
   int cache_level;  // 1 or 2
 };
 
+// What a schedule for a CPU decides, and Halide has no directive for.
+struct CpuLowering {
+  std::vector<Prefetch> prefetches;
+  bool shuffles_are_cheap = false;  // For in_lane_pairs().
+};
+
 Halide::Internal::Stmt lower_for_cpu(const Halide::Internal::Stmt& stmt,
-                                     const Halide::Target& target,
-                                     const std::vector<Prefetch>& prefetches);
+                                     const Halide::Target& target, const CpuLowering& choices);
 
 Halide::Internal::Stmt add_prefetches(const Halide::Internal::Stmt& stmt,
                                       const std::vector<Prefetch>& prefetches);

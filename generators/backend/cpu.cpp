@@ -221,11 +221,12 @@ class MaskLowering : public ir::IRMutator {
 
 }  // namespace
 
-Stmt lower_for_cpu(const Stmt& stmt, const Halide::Target& target,
-                   const std::vector<Prefetch>& prefetches) {
-  Stmt result = add_prefetches(isolate_stores(stmt), prefetches);
+Stmt lower_for_cpu(const Stmt& stmt, const Halide::Target& target, const CpuLowering& choices) {
+  Stmt result = add_prefetches(isolate_stores(stmt), choices.prefetches);
   result = MaskLowering(target).mutate(result);
-  if (target.arch == Halide::Target::X86) result = tune_for_x86(result, target);
+  if (target.arch == Halide::Target::X86) {
+    result = tune_for_x86(in_lane_pairs(result, choices.shuffles_are_cheap), target);
+  }
   return ir::common_subexpression_elimination(ir::hoist_loop_invariant_if_statements(result));
 }
 

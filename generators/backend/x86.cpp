@@ -63,8 +63,7 @@ class Tuning : public ir::IRMutator {
 }  // namespace
 
 ir::Stmt tune_for_x86(const ir::Stmt& stmt, const Halide::Target& target) {
-  const bool has_avx512 = target.has_feature(Halide::Target::AVX512_Skylake);
-  return Tuning(has_avx512).mutate(in_lane_pairs(stmt, has_avx512));
+  return Tuning(target.has_feature(Halide::Target::AVX512_Skylake)).mutate(stmt);
 }
 
 }  // namespace hq::gen

@@ -97,7 +97,7 @@ class Schedule {
   virtual void apply(const Stages& stages) = 0;
 
   // After apply(). Halide's own prefetch() is non-temporal, and does not take outputs.
-  virtual std::vector<Prefetch> prefetches() const { return {}; }
+  virtual CpuLowering cpu_lowering() const { return {}; }
   virtual GpuChoices gpu_choices() const { return {}; }
 };
 

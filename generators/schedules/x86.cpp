@@ -5,15 +5,20 @@ namespace hq::gen {
 
 std::unique_ptr<Schedule> x86_schedule(const ScheduleRequest& request) {
   const int float_lanes = request.target.natural_vector_size<float>();
+  const bool has_avx2 = request.target.has_feature(Halide::Target::AVX2);
+  // AVX2 needs two shuffles to cross a register: too many for all of a column map's parameters.
+  const bool shuffles = request.target.has_feature(Halide::Target::AVX512_Skylake) ||
+                        (has_avx2 && request.pattern != Pattern::kColumnMap);
   const cpu::CpuChoices choices{
       // Most of a codec works in 16 bits, of which AVX-512 holds 32.
-      .lanes = request.target.has_feature(Halide::Target::AVX2) ? 32 : 16,
+      .lanes = has_avx2 ? 32 : 16,
       .float_lanes = float_lanes,
       .group = 8,
       .narrow_group = std::max(float_lanes, 8),
       .square = 16,
       // The hardware's own prefetching stops at every page.
       .stream_ahead = 2048,
+      .shuffles_are_cheap = request.knobs->get("shuffle", shuffles ? 1 : 0, {0, 1}) != 0,
   };
   return cpu::schedule_for(request, choices);
 }

@@ -23,6 +23,7 @@ struct CpuChoices {
   int narrow_group;  // The same for narrower blocks.
   int square;        // The side of what is transposed in registers.
   int stream_ahead;  // Elements by which a stream is fetched early; 0 leaves that to the hardware.
+  bool shuffles_are_cheap = false;
 };
 
 constexpr auto kWhole = Halide::TailStrategy::RoundUp;
@@ -49,7 +50,7 @@ class CpuSchedule : public Schedule {
     space_.width = max_width > 0 ? max_width : round_up(space_.width, lanes_);
   }
 
-  std::vector<Prefetch> prefetches() const override { return prefetches_; }
+  CpuLowering cpu_lowering() const override { return {prefetches_, choices_.shuffles_are_cheap}; }
 
  protected:
   // In elements.
