@@ -29,6 +29,7 @@ def parse() -> argparse.Namespace:
     add("step", nargs="?", choices=["build", "time", "write"], help="one step, in place of all")
     add("--target", help="by default the best of this CPU")
     add("--kernels", type=regex, default="", metavar="REGEX", help="the kernels to tune")
+    add("--leave", action="append", default=[], metavar="KNOB", help="a knob not to search")
     add("--minutes", type=float, default=30, help="no kernel is begun after that (default: 30)")
     add("--restart", action="store_true", help="forget the search, and start from the tuned file")
     add("--work", type=Path, help="the search's folder (default: build/tune/TARGET)")
@@ -111,7 +112,7 @@ def main() -> None:
                 timer.settle(kernel)
                 report(work, kernel)
     else:
-        builder = Builder(options.build, work, tuned_file.read(path))
+        builder = Builder(options.build, work, tuned_file.read(path), options.leave)
         builder.copy_program()
         if options.step == "build":
             built = sum(map(builder.build_next, within_budget(builder.commands, options)))

@@ -17,7 +17,7 @@ from tools.tune.work import Plan, Work
 
 # The runtime's one knob: the tasks into which each thread's part of a call is cut.
 TASKS = "tasks"
-TASK_CHOICES = [0, 2, 32]
+TASK_CHOICES = [0, 0, 2, 32]  # As a generator lists them. 0 is the runtime's default.
 
 
 @cache
@@ -36,8 +36,9 @@ def _run(command: list[str]) -> str:
 
 
 class Builder:
-    def __init__(self, build: Path, work: Work, present: dict[str, str]) -> None:
-        self._build, self._work, self._present = build, work, present
+    def __init__(self, build: Path, work: Work, present: dict[str, str], left: list[str]) -> None:
+        """`present` is the tuned file, and `left` names the knobs that are not to be searched."""
+        self._build, self._work, self._present, self._left = build, work, present, left
         lines = (build / "kernels/commands.tsv").read_text().splitlines()
         rows = [line.split("\t") for line in lines]
         self.commands = {kernel: rest for target, kernel, *rest in rows if target == work.target}
@@ -87,6 +88,7 @@ class Builder:
             knobs = {name: list(map(int, values)) for name, *values in map(str.split, lines)}
             if not self._work.target.startswith("cuda"):
                 knobs[TASKS] = TASK_CHOICES
+            knobs |= {name: knobs[name][:1] for name in self._left if name in knobs}
             plan = Plan(generator, self._present.get(kernel, ""), knobs)
             if unknown := parse_settings(plan.present).keys() - knobs.keys():
                 raise Failure(f"{kernel} has no knob named {min(unknown)}")

@@ -23,7 +23,7 @@ def proposals(plan: Plan, timings: Timings) -> list[str]:
     singles = {
         changed(plan, {knob: value}): (knob, value)
         for knob, values in plan.knobs.items()
-        for value in values
+        for value in values[1:]
     }
     helpful = [settings for settings in singles if timings.speedups.get(settings, 0) >= LEAST_GAIN]
     joined: dict[str, int] = {}
