@@ -1,8 +1,5 @@
 import os
-import re
 import runpy
-import textwrap
-from pathlib import Path
 
 import formulas
 import host_time
@@ -18,14 +15,6 @@ NEEDS_HOPPER = pytest.mark.skipif(
     not torch.cuda.is_available() or torch.cuda.get_device_capability()[0] != 9,
     reason="no Hopper GPU",
 )
-
-
-def test_the_readme_quotes_examples_that_are_run():
-    root = Path(__file__).parents[2]
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (root / "README.md").read_text(), re.S))
-    assert blocks.keys() == {"python", "c"}
-    assert blocks["python"] == (root / "examples/quickstart.py").read_text()
-    assert textwrap.indent(blocks["c"], "  ") in (root / "tests/consumer/quantize.c").read_text()
 
 
 def test_quickstart(capsys):

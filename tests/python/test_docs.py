@@ -1,0 +1,66 @@
+"""The manual's examples run, and what it lists is what there is."""
+
+import inspect
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+
+import halquant
+from halquant.nn import QATLinear
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def code_blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+def test_the_readme_quotes_examples_that_are_run():
+    blocks = dict(code_blocks("README.md"))
+    assert blocks.keys() == {"python", "c"}
+    assert blocks["python"] == (ROOT / "examples/quickstart.py").read_text()
+    assert textwrap.indent(blocks["c"], "  ") in (ROOT / "tests/consumer/quantize.c").read_text()
+
+
+def test_swapping_layers():
+    [(_, code)] = code_blocks("docs/python.md")
+    model = torch.nn.ModuleDict({name: torch.nn.Linear(128, 8) for name in ("up", "lm_head")})
+    exec(code, {"model": model})
+    assert [type(layer) for layer in model.values()] == [QATLinear, torch.nn.Linear]
+
+
+def test_the_signatures():
+    found = re.findall(r"^\| `([a-z0-9_]+)(\(.+?\))`", (ROOT / "docs/python.md").read_text(), re.M)
+    forward = {name for name in halquant.__all__ if not name.endswith("_backward")}
+    assert {name for name, _ in found} == forward
+
+    def parameters(function):
+        return [
+            (p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()
+        ]
+
+    for name, arguments in found:
+        documented = eval(f"lambda {arguments[1:-1]}: None")
+        assert parameters(documented) == parameters(getattr(halquant, name))
+
+
+def test_the_error_message():
+    [message] = re.findall(r"^    hq_quantize: (.*)", (ROOT / "docs/c-api.md").read_text(), re.M)
+    out = torch.empty(4, 256, dtype=torch.float8_e4m3fn), torch.empty(4, 1)
+    with pytest.raises(ValueError, match=re.escape(message)):
+        halquant.quantize(torch.ones(4, 256), block=(1, 128), out=out)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https://)([^)]+)\)", page.read_text()):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
