@@ -57,9 +57,9 @@ std::vector<Substitute> untuned(const std::string& target,
 
 Substitution::Substitution() {
   current_ = this;
-  hq::substitute_kernel = [](const hq::Kernel& chosen) -> const hq::Kernel& {
+  hq::substitute_kernel = [](const hq::Kernel* chosen) -> const hq::Kernel* {
     for (const Substitute& substitute : current_->substitutes_) {
-      if (std::string_view(substitute->name) == chosen.name) return *substitute;
+      if (std::string_view(substitute->name) == chosen->name) return substitute.get();
     }
     return chosen;
   };
@@ -71,10 +71,10 @@ std::vector<std::string> kernels_of(harness::Runner& runner, const harness::Work
   static std::vector<std::string> names;
   names.clear();
   const Substitution ends_it;
-  hq::substitute_kernel = [](const hq::Kernel& chosen) -> const hq::Kernel& {
+  hq::substitute_kernel = [](const hq::Kernel* chosen) -> const hq::Kernel* {
     static const hq::Kernel idle{{}, 0, false, 0, "", [](void**) { return 0; }};
-    names.emplace_back(chosen.name);
-    return idle;
+    names.emplace_back(chosen->name);
+    return &idle;
   };
   runner.rehearse(workload);
   return names;

@@ -67,7 +67,7 @@ def _rounded(value: Any) -> Any:
 
 def save(path: Path, run: Run) -> None:
     """A line for each row, so that two files can be compared as text."""
-    head = {"format": FORMAT, "version": VERSION} | run
+    head: Run = {"format": FORMAT, "version": VERSION} | run
     rows = ",\n".join(f"  {json.dumps(_rounded(row))}" for row in head.pop("rows"))
     fields = "".join(f" {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items())
     write_whole(path, f'{{\n{fields} "rows": [\n{rows}\n ]\n}}\n')

@@ -30,7 +30,7 @@ std::vector<const Kernel*> sorted_kernels() {
 
 }  // namespace
 
-const Kernel& (*substitute_kernel)(const Kernel& chosen) = nullptr;
+const Kernel* (*substitute_kernel)(const Kernel* chosen) = nullptr;
 
 std::span<const Kernel> all_kernels() { return kKernels; }
 
@@ -40,7 +40,7 @@ const Kernel& choose_kernel(const KernelKey& key, int64_t width, bool aligned) {
   for (const Kernel* kernel : std::ranges::equal_range(sorted, key, {}, key_of)) {
     if ((kernel->max_width == 0 || width <= kernel->max_width) &&
         (aligned || !kernel->needs_alignment)) {
-      return substitute_kernel == nullptr ? *kernel : substitute_kernel(*kernel);
+      return substitute_kernel == nullptr ? *kernel : *substitute_kernel(kernel);
     }
   }
   fail(HQ_ERROR_UNSUPPORTED, "this target has no kernel from ", DTypeName{key.input}, " to ",

@@ -47,6 +47,6 @@ const Kernel& choose_kernel(const KernelKey& key, int64_t width, bool aligned);
 
 // The benchmark, which links the runtime's own archive, sets this to put other kernels in the place
 // of those chosen. Users' programs cannot see it.
-extern const Kernel& (*substitute_kernel)(const Kernel& chosen);
+extern const Kernel* (*substitute_kernel)(const Kernel* chosen);
 
 }  // namespace hq

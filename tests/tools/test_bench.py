@@ -1,6 +1,7 @@
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -90,6 +91,7 @@ def test_a_run_with_the_peers(tmp_path):
     assert encode["contenders"]["torch.compile"]["vectorized"] is True
 
 
+@pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="no AVX2")
 def test_a_tuned_kernel_is_timed_beside_its_default():
     table = (BUILD / "kernels/kernels.inc").read_text()
     tuned = set(re.findall(r'HQ_UNTUNED\(avx2, "(\w+)"', table))

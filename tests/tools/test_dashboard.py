@@ -95,7 +95,7 @@ def test_only_changes_beyond_the_noise_are_regressions(show):
     for row, (slower, noise) in zip(after["rows"], changes, strict=True):
         row["contenders"]["halquant"]["seconds"] *= slower
         row["noise"] = noise
-    after["rows"][4]["copy_seconds"] *= 1.5  # A slower machine is no regression.
+    after["rows"][4]["copy_seconds"] *= 1.25  # A busier machine is no regression.
 
     page = show(after, before)
     [line] = page.locator("#regressions .regression").all_inner_texts()

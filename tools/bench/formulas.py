@@ -34,7 +34,7 @@ def _in_blocks(x: Tensor, block: Block) -> Tensor:
     padding = (0, -x.shape[1] % columns, 0, -x.shape[0] % rows)
     if any(padding):
         x = pad(x, padding)
-    return x.unflatten(1, (-1, columns)).unflatten(0, (-1, rows))
+    return x.reshape(len(x) // rows, rows, -1, columns)
 
 
 def _as_matrix(blocks: Tensor, like: Tensor) -> Tensor:

@@ -21,7 +21,5 @@ def share_chart(page_file: Path) -> str:
     with offline_browser() as browser:
         page = browser.new_page()
         page.goto(page_file.absolute().as_uri())
-        address = page.evaluate(
-            "Plotly.toImage('share', {format: 'svg', width: 900, height: null})"
-        )
+        address = page.evaluate("Plotly.toImage('share', {format: 'svg', width: 900, height: 800})")
     return unquote(address.partition(",")[2]) + "\n"

@@ -59,7 +59,7 @@ function drawBars(id, rows, traces, xaxis, whyEmpty, more = {}) {
     showlegend: traces.length > 1,
     legend: { orientation: "h", yanchor: "bottom", y: 1 },
     xaxis,
-    yaxis: { tickvals: places, ticktext: labels, range: [rows.length - 0.5, -0.5], automargin: true, zeroline: false },
+    yaxis: { tickvals: places, ticktext: labels, range: [rows.length - 0.5, -0.5], automargin: true, zeroline: false, ticklabelstandoff: 6 },
     ...more,
   };
   const bars = { type: "bar", orientation: "h", y: places, customdata: labels, hovertemplate: "%{customdata}: %{x}" };
@@ -83,11 +83,8 @@ function drawLines(id, rows, group, partsOf, xOf, xaxis, whyEmpty) {
     const key = JSON.stringify(partsOf(row));
     sets.set(key, [...(sets.get(key) ?? []), row]);
   }
-  let lines = [...sets.values()].filter((set) => set.length > 1 && set.some((row) => row.group === group));
+  const lines = [...sets.values()].filter((set) => set.length > 1 && set.some((row) => row.group === group));
   for (const line of lines) line.sort((a, b) => xOf(a) - xOf(b));
-  // Every operator has two points; where some have more, those are the ones to show.
-  const longest = Math.max(...lines.map((line) => line.length));
-  if (group === "threads") lines = lines.filter((line) => line.length === longest);
 
   const labels = labelsOf(lines.map((line) => line[0]), partsOf);
   const trace = (line, name, timeOf) => ({
@@ -117,9 +114,11 @@ function drawScaling(rows) {
     { title: { text: "bytes read and written" }, type: "log", dtick: 1, tickformat: "~s", ticksuffix: "B" },
     "No workload that fits the filters was timed at several sizes.",
   );
+  // A line for every operator would be unreadable. The filters reach the others.
+  const main = new Set(rows.filter((row) => row.group === "sizes").map((row) => row.operator));
   drawLines(
     "threads",
-    rows,
+    rows.filter((row) => main.size === 0 || main.has(row.operator)),
     "threads",
     tensorOf,
     (row) => row.threads,
@@ -154,7 +153,9 @@ function drawChange(rows, inGroup, baseline) {
     .filter((row) => before.has(keyOf(row)))
     .map((row) => {
       const old = before.get(keyOf(row));
-      const noise = Math.max(LEAST_CHANGE, 2 * Math.hypot(row.noise, old.noise));
+      // The copy's code never changes, so its drift is the machine's.
+      const drift = Math.abs(Math.log(row.copy_seconds / old.copy_seconds));
+      const noise = Math.max(LEAST_CHANGE, 2 * Math.hypot(row.noise, old.noise) + drift);
       return { row, old, noise, change: share(row) / share(old) - 1 };
     })
     .sort((a, b) => a.change - b.change);

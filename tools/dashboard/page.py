@@ -19,7 +19,7 @@ def render(runs: list[Run]) -> str:
     plotly = metadata.distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
     parts = {
         "@RUNS@": json.dumps(_finite(runs)).replace("<", "\\u003c"),  # No text can end the script.
-        "@PLOTLY@": plotly.read_text(encoding="utf-8"),
+        "@PLOTLY@": Path(str(plotly)).read_text(encoding="utf-8"),
         "@CHARTS@": (HERE / "charts.js").read_text(encoding="utf-8"),
     }
     template = (HERE / "page.html").read_text(encoding="utf-8")
