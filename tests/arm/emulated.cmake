@@ -1,5 +1,5 @@
 # What runs under qemu, which is some thirty times slower and cannot start a program from itself.
-set(too_slow "${shared_answers}:*Paddle*:Division.*:Leaks.*")
+set(too_slow "${shared_answers}:*Paddle*:Division.*:Leaks.*:Threads.AnyCount*")
 set(restarts_itself "TargetVariable.*:Targets.*Variable*:Rig.Dies*:Process.*")
 # Only the f16 kernels of neon_fp16 are its own, and the sweeps, goldens and random calls reach them.
 set(same_kernels *F32* *Bf16* Affine.* Blockwise.* Callers.* Layouts.* Pypto* Quantize.* Threads.*)
