@@ -2,6 +2,7 @@
 
 import argparse
 import datetime
+import math
 import platform
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from tqdm import tqdm
 from tools import machine, results
 from tools.common import ROOT, Failure, regex, run
 from tools.server import Server
+
+# The plain formulas hold many f32 copies of a tensor at once.
+MOST_VALUES_FOR_PEERS = 1 << 28
 
 
 def parse() -> argparse.Namespace:
@@ -34,6 +38,11 @@ def parse() -> argparse.Namespace:
 
 def full_name(workload: dict[str, Any]) -> str:
     return f"{workload['group']}/{workload['name']}"
+
+
+def peers_run(workload: dict[str, Any], options: argparse.Namespace) -> bool:
+    fits = math.prod(workload["shape"]) <= MOST_VALUES_FOR_PEERS
+    return fits and not options.no_peers and bool(options.peers.search(full_name(workload)))
 
 
 def measure(server: Server, workload: dict[str, Any], with_peers: bool) -> results.Row:
@@ -90,7 +99,7 @@ def main() -> None:
         for workload in tqdm(wanted, unit="workload", disable=None):
             name = full_name(workload)
             try:
-                row = measure(server, workload, not options.no_peers and options.peers.search(name))
+                row = measure(server, workload, peers_run(workload, options))
             except Failure as failure:
                 faults.append(f"{name}: {failure}")
                 continue
