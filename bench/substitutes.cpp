@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 #include <string_view>
+#include <utility>
 
 #define HQ_UNTUNED(target, name, function) extern "C" int function(void**);
 #include "kernels.inc"
@@ -55,27 +56,29 @@ std::vector<Substitute> untuned(const std::string& target,
   return found;
 }
 
-Substitution::Substitution() {
+Substitution::Substitution(Rule rule) : rule_(std::move(rule)) {
   current_ = this;
-  hq::substitute_kernel = [](const hq::Kernel* chosen) -> const hq::Kernel* {
-    for (const Substitute& substitute : current_->substitutes_) {
+  hq::substitute_kernel = [](const hq::Kernel* chosen) { return current_->rule_(chosen); };
+}
+
+Substitution::~Substitution() { hq::substitute_kernel = nullptr; }
+
+void Substitution::use(const std::vector<Substitute>& substitutes) {
+  rule_ = [substitutes](const hq::Kernel* chosen) {
+    for (const Substitute& substitute : substitutes) {
       if (std::string_view(substitute->name) == chosen->name) return substitute.get();
     }
     return chosen;
   };
 }
 
-Substitution::~Substitution() { hq::substitute_kernel = nullptr; }
-
 std::vector<std::string> kernels_of(harness::Runner& runner, const harness::Workload& workload) {
-  static std::vector<std::string> names;
-  names.clear();
-  const Substitution ends_it;
-  hq::substitute_kernel = [](const hq::Kernel* chosen) -> const hq::Kernel* {
-    static const hq::Kernel idle{{}, 0, false, 0, "", [](void**) { return 0; }};
+  static const hq::Kernel idle{{}, 0, false, 0, "", [](void**) { return 0; }};
+  std::vector<std::string> names;
+  const Substitution listening([&names](const hq::Kernel* chosen) {
     names.emplace_back(chosen->name);
     return &idle;
-  };
+  });
   runner.rehearse(workload);
   return names;
 }

@@ -1,6 +1,7 @@
 // Other kernels in the place of those that the runtime chooses.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -20,19 +21,22 @@ Substitute load_candidate(const std::string& kernel, const std::string& library,
 // Of those of `kernels` that the build has tuned, as they are with their default knobs.
 std::vector<Substitute> untuned(const std::string& target, const std::vector<std::string>& kernels);
 
-// While one lives, the substitutes that it was last given are in use.
+// While one lives, it decides what runs in the place of each kernel that the runtime chooses.
 class Substitution {
  public:
-  Substitution();
+  using Rule = std::function<const hq::Kernel*(const hq::Kernel* chosen)>;
+
+  explicit Substitution(Rule rule = std::identity());
   Substitution(const Substitution&) = delete;
   Substitution& operator=(const Substitution&) = delete;
   ~Substitution();
 
-  void use(const std::vector<Substitute>& substitutes) { substitutes_ = substitutes; }
+  // From now on these run, each for the kernel of its name.
+  void use(const std::vector<Substitute>& substitutes);
 
  private:
   static inline const Substitution* current_ = nullptr;
-  std::vector<Substitute> substitutes_;
+  Rule rule_;
 };
 
 // The kernels that a workload would run, in order. None is run.

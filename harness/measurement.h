@@ -20,8 +20,8 @@ struct Measurement {
   double gigabytes_per_second() const { return static_cast<double>(bytes) / seconds() / 1e9; }
   double share_of_copy() const { return copy_seconds() / seconds(); }
 
-  // Half the interquartile range of the rounds' shares, as a part of their median.
-  double noise(size_t variant = 0) const;
+  // Half the interquartile range of the first variant's shares, as a part of their median.
+  double noise() const;
 };
 
 }  // namespace harness

@@ -52,7 +52,7 @@ std::vector<std::byte> one_period(Make make) {
 }  // namespace
 
 std::vector<std::byte> make_pattern(Pattern pattern, hq_dtype dtype) {
-  if (pattern == Pattern::kCodes) return one_period(code_from);
+  if (pattern == Pattern::kCodes && hq_dtype_bits(dtype) == 8) return one_period(code_from);
   if (pattern == Pattern::kScales && dtype == HQ_F32) return one_period(scale_from);
   if (pattern == Pattern::kZeroPoints && dtype == HQ_INT32) return one_period(zero_point_from);
   if (pattern == Pattern::kValues && dtype == HQ_F32) return one_period(value_from);

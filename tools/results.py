@@ -1,7 +1,6 @@
 """The result file of scripts/bench. docs/benchmarks.md gives its format."""
 
 import json
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ Check = tuple[str, Callable[[Any], bool]]
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value < 1e300 and math.isfinite(value)
+    return type(value) in (int, float) and 0 <= value < 1e300  # A NaN fails too.
 
 
 TEXT: Check = "text", lambda value: isinstance(value, str)

@@ -12,11 +12,9 @@ from pathlib import Path
 
 from tools.common import Failure
 from tools.tune import search
-from tools.tune.tuned_file import format_settings, parse_settings
+from tools.tune.tuned_file import TASKS, format_settings, parse_settings
 from tools.tune.work import Plan, Work
 
-# The runtime's one knob: the tasks into which each thread's part of a call is cut.
-TASKS = "tasks"
 TASK_CHOICES = [0, 0, 2, 32]  # As a generator lists them. 0 is the runtime's default.
 
 

@@ -6,7 +6,7 @@ from tools import machine
 from tools.common import Failure
 from tools.server import Refused, Server
 from tools.tune import search
-from tools.tune.tuned_file import parse_settings
+from tools.tune.tuned_file import TASKS, parse_settings
 from tools.tune.work import Work
 
 FINALISTS = 2
@@ -61,7 +61,7 @@ class Timer:
         described = [
             {
                 "library": str(self._work.folder / libraries[settings]),
-                "tasks": parse_settings(settings).get("tasks", 0),
+                "tasks": parse_settings(settings).get(TASKS, 0),
             }
             for settings in candidates
         ]

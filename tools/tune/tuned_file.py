@@ -6,6 +6,7 @@ from pathlib import Path
 from tools.common import Failure, write_whole
 
 HEADER = "halquant-tuned 1"
+TASKS = "tasks"  # The one knob that the runtime reads, and not a generator.
 SETTING = r"[a-z_]+:[0-9]+"
 LINE = re.compile(rf"([a-z0-9_]+)[ \t]+({SETTING}(?:,{SETTING})*)")
 
