@@ -37,6 +37,9 @@ Expr in_simpler_terms(const Call& call) {
   if (call.is_intrinsic(Call::saturating_sub) && call.type.is_uint() && call.type.bits() < 32) {
     return cast(call.type, max(left - right, 0));
   }
+  if (call.is_intrinsic(Call::rounding_halving_add) && call.type.bits() < 32) {
+    return cast(call.type, (left + right + 1) / 2);
+  }
   return {};
 }
 

@@ -28,12 +28,13 @@ constexpr std::array<Instruction, 10> kInstructions{{
     {"div.rp.ftz",
      "{ .reg .s32 p, q; cvt.rni.s32.f32 p, $2; cvt.rni.s32.f32 q, $3; "
      "cvt.pack.sat.s8.s32.b32 $1, q, p, 0; }"},
-    // The maximum gives every NaN a top that tells it from an infinity.
+    // Only a quiet NaN has a top that tells it from an infinity.
     {"fma.rp",
-     "{ .reg .b32 p, q; .reg .b64 t, a, b; mov.u64 t, hif8_codes; "
-     "max.NaN.f32 p, $2, 0fFF800000; shr.u32 p, p, 19; mad.wide.u32 a, p, 1, t; "
-     "max.NaN.f32 q, $3, 0fFF800000; shr.u32 q, q, 19; mad.wide.u32 b, q, 1, t; "
-     "ld.global.nc.u8 p, [a]; ld.global.nc.u8 q, [b]; mad.lo.u32 $1, q, 256, p; }",
+     "{ .reg .b32 p, q; .reg .b16 l, h; .reg .b64 t, a, b; mov.u64 t, hif8_codes; "
+     "mov.b32 p, $2; shr.u32 p, p, 19; mad.wide.u32 a, p, 1, t; "
+     "mov.b32 q, $3; shr.u32 q, q, 19; mad.wide.u32 b, q, 1, t; "
+     "ld.global.nc.u8 l, [a]; ld.global.nc.u8 h, [b]; mad.lo.u16 l, h, 256, l; "
+     "cvt.u32.u16 $1, l; }",
      3},
     {"div.rp", "cvt.rn.bf16x2.f32 $1, $3, $2;"},
     {"div.rz.ftz", "{ .reg .b16 p; cvt.u16.u32 p, $2; cvt.rn.f16x2.e4m3x2 $1, p; }"},

@@ -58,31 +58,34 @@ Expr encode_int8(const Expr& value) {
   return cast<uint8_t>(to_bits(max(min(value, 127.F), -128.F) + 0x1.8p23F));
 }
 
-// HiFloat8 counts outwards from 1 in both directions. With n = |exponent| and three mantissa bits
-// m, `steps` is 8n + m. The format keeps every step below n = 4, every second one below n = 8 and
-// every fourth one after that; `rank` numbers the steps that it keeps, from 0 to 63.
+// HiFloat8 has three mantissa bits near 1, two from the fourth binade on either side, and one from
+// the eighth. Halving the distance from 1.5 beyond each of those knees makes all steps equally
+// long, so that one addition rounds. Ties go away from zero, so the low half of the float never
+// matters.
 Expr encode_hif8(const Expr& value) {
-  // Ties go away from zero, so the low half of the float never matters.
+  const auto binade = [](int exponent) { return (127 + exponent) << 7; };
   const Expr top = high_half(value);
-  const Expr centred = min(magnitude(top), (127 + 15) << 7) - (127 << 7);
-  const auto signed16 = [](int constant) { return cast<int16_t>(constant); };
-  const auto steps_of = [&](const Expr& bits) {
-    return select(bits < 0, ((bits >> 4) ^ signed16(~7)) + 8, bits >> 4);
-  };
-  const Expr unrounded = steps_of(centred);
-  const Expr half_step = select(unrounded < 32, signed16(8), unrounded < 64, signed16(16),
-                                unrounded < 128, signed16(32), signed16(64));
-  const Expr rounded = centred + half_step;
-  const Expr steps = steps_of(rounded);
-  const Expr rank = min(steps, (steps >> 1) + 16, (steps >> 2) + 32);
-  const Expr below_one = rounded >> 15;
-  const Expr code =
-      select(steps >= 128, max((rounded >> 7) + 23, 1),  // Powers of two only, down to 2^-22.
-             rank < 16, rank + 8 + (below_one & 8), rank + (rank & 0x30) + (below_one & 16));
+  const Expr size = magnitude(top);
+  const Expr centred = clamp(size, binade(-15), binade(15)) - (binade(0) + 64);
+  const Expr below = centred >> 15;
+  Expr distance = centred ^ below;
+  for (const int knee : {448, 704}) {
+    const Expr halved = rounding_halving_add(reinterpret<uint16_t>(distance), u16(knee - 1));
+    distance = min(distance, reinterpret<int16_t>(halved));
+  }
+  const Expr rank = ((distance + 72) >> 4) + below;
+  const Expr precision = rank & 0x30;
+  // Below, the exponent gets its sign, and the mantissa counts against the distance.
+  const Expr flipped = min(rank | 7, max(0x1B - (precision >> 2), 0x11));
+  const Expr normal = (rank + max(precision, 8)) ^ (flipped & below);
+  const Expr power_of_two = max((size + (64 - binade(-23))) >> 7, 1);
+  const Expr code = select(size < binade(-16) + 64, power_of_two, normal);
   const Expr signed_code = reinterpret<uint16_t>(code) | ((top >> 8) & u16(0x80));
-  return cast<uint8_t>(select(centred < -(23 << 7), u16(0), signed_code));
+  return cast<uint8_t>(select(size < binade(-23), u16(0), signed_code));
 }
 
+// `rank` numbers the values outwards from 1. With n = |exponent| and three mantissa bits m, `steps`
+// is 8n + m.
 Expr hif8_to_bf16(const Expr& code) {
   const Expr low = cast<int16_t>(code & u8(0x7F));
   const Expr rank =
@@ -153,7 +156,8 @@ Expr Codecs::encode_result(DType dtype, const Expr& value) const {
 }
 
 Expr Codecs::encode(DType dtype, const Expr& value) const {
-  return encode(dtype, value, is_nan(value));
+  const bool reads_top_only = dtype == DType::kHif8 && hardware_.hif8;
+  return encode(dtype, reads_top_only ? plain_nan(value) : value, is_nan(value));
 }
 
 Expr Codecs::encode(DType dtype, const Expr& value, const Expr& value_is_nan) const {

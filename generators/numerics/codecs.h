@@ -30,7 +30,7 @@ class Codecs {
   // Rounds, and saturates if `dtype` is a code format.
   Expr encode(DType dtype, const Expr& value) const;
 
-  // The same, for a caller that knows more cheaply than by looking whether `value` is NaN.
+  // The same, for the result of arithmetic, if the caller knows cheaply whether it is NaN.
   Expr encode(DType dtype, const Expr& value, const Expr& value_is_nan) const;
 
   // The same, for the result of arithmetic. If `dtype` is bf16, each operand has to be a code, a
