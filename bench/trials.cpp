@@ -12,6 +12,7 @@ using harness::Shape;
 using harness::Workload;
 
 constexpr size_t kMostUsualOperators = 3;
+constexpr int64_t kMidSizeDivisor = 128;
 
 std::vector<Shape> large_shapes(hq_device_type device) {
   const Shape usual = usual_shape(device);
@@ -42,6 +43,10 @@ Trials::Trials(harness::Runner& runner) : runner_(runner) {
       Workloads& known = workloads_[kernel];
       if (known.usual.empty()) {
         reaching.resize(std::min(reaching.size(), kMostUsualOperators));
+        // A GPU gets through a few megabytes in little more than one thread's time.
+        if (runner.device().type == HQ_CUDA) {
+          reaching.insert(reaching.begin() + 1, reaching[0])->shape.rows /= kMidSizeDivisor;
+        }
         known.usual = reaching;
       } else {
         known.others.push_back(reaching[0]);

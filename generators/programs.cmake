@@ -9,6 +9,7 @@ add_library(halquant_generator_core OBJECT
   backend/barriers.cpp
   backend/cpu.cpp
   backend/cuda.cpp
+  backend/cuda_choices.cpp
   backend/cuda_host.cpp
   backend/cuda_prefetch.cpp
   backend/division.cpp

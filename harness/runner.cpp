@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <numeric>
+#include <random>
 
 namespace harness {
 namespace {
@@ -36,21 +38,25 @@ Arguments placed(Arguments arguments, std::byte* memory) {
 }
 
 // The seconds of each step in each round. `between`, if there is one, runs before each step. Each
-// round starts with another step, since a step pays for the writes of the one before it.
+// round has another order, since a step pays for the writes of the one before it.
 std::vector<std::vector<double>> time_in_turns(Device& device, const std::vector<Step>& steps,
                                                const Step& between, Effort effort) {
   std::vector<std::vector<double>> times(steps.size());
   const auto deadline = Clock::now() + std::chrono::duration<double>(effort.seconds);
+  std::vector<size_t> order(steps.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::mt19937 random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): every run has the same orders
   for (size_t round = 0; round < effort.rounds || Clock::now() < deadline; round++) {
-    std::vector<Step> order;
-    for (size_t n = 0; n < steps.size(); n++) {
-      if (between) order.push_back(between);
-      order.push_back(steps[(round + n) % steps.size()]);
+    std::vector<Step> sequence;
+    for (const size_t step : order) {
+      if (between) sequence.push_back(between);
+      sequence.push_back(steps[step]);
     }
-    const std::vector<double> seconds = device.time(order);
-    for (size_t n = 0; n < steps.size(); n++) {
-      times[(round + n) % steps.size()].push_back(seconds[between ? 2 * n + 1 : n]);
+    const std::vector<double> seconds = device.time(sequence);
+    for (size_t n = 0; n < order.size(); n++) {
+      times[order[n]].push_back(seconds[between ? 2 * n + 1 : n]);
     }
+    std::ranges::shuffle(order, random);
   }
   return times;
 }

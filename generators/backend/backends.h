@@ -44,12 +44,23 @@ struct RowPrefetch {
   Halide::Expr rows_ahead;
 };
 
+// A byte of an output that a thread fetches into the second-level cache as it starts. In these
+// expressions the variable i counts threads, and b, y and z count blocks.
+struct BlockPrefetch {
+  std::string output;
+  Halide::Expr wanted;
+  Halide::Expr offset;
+};
+
 // What a schedule for a GPU decides, and Halide has no directive for.
 struct GpuChoices {
   int registers = 0;  // The most that a thread may use.
-  std::optional<RowPrefetch> prefetch;
+  std::optional<RowPrefetch> row_prefetch;
+  std::optional<BlockPrefetch> block_prefetch;
 };
 
+Halide::Internal::Stmt add_block_prefetch(const Halide::Internal::Stmt& kernel,
+                                          const BlockPrefetch& wanted);
 Halide::Internal::Stmt add_row_prefetch(const Halide::Internal::Stmt& kernel,
                                         const RowPrefetch& wanted);
 Halide::Internal::Stmt bind_row_prefetch(const Halide::Internal::Stmt& launch,
@@ -65,6 +76,9 @@ Halide::Internal::Stmt lower_for_cuda(const Halide::Internal::Stmt& stmt,
 // none.
 Halide::Internal::Stmt add_interior_versions(const Halide::Internal::Stmt& kernel,
                                              const Halide::Expr& vectors_are_aligned);
+
+// Moves the choices of uniform_select() out of a thread's loops.
+Halide::Internal::Stmt hoist_choices(const Halide::Internal::Stmt& kernel);
 
 Halide::Internal::Stmt prune_barriers(const Halide::Internal::Stmt& kernel);
 

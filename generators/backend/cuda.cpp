@@ -120,6 +120,10 @@ class VectorLowering : public ir::IRMutator {
   // load in flight at a time cannot keep the memory busy.
   Stmt with_loads_first(const Stmt& stmt) {
     if (!stmt.defined()) return stmt;
+    if (const auto* let = stmt.as<ir::LetStmt>()) {
+      return ir::LetStmt::make(let->name, scalar(ir::substitute_in_all_lets(let->value)),
+                               with_loads_first(let->body));
+    }
     const ir::ScopedValue<Loads> outer(loads_, {});
     const ir::ScopedValue<Expr> outer_mask(tested_mask_, mask_of_lone_store(stmt));
     Stmt result = mutate(stmt);
@@ -298,24 +302,26 @@ Stmt fold_tall_grid(const ir::For& batch) {
 
 class KernelLowering : public ir::IRMutator {
  public:
-  KernelLowering(Expr vectors_are_aligned, const GpuChoices& choices)
-      : aligned_(std::move(vectors_are_aligned)), prefetch_(choices.prefetch) {}
+  KernelLowering(Expr vectors_are_aligned, GpuChoices choices)
+      : aligned_(std::move(vectors_are_aligned)), choices_(std::move(choices)) {}
 
  private:
   using IRMutator::visit;
 
   Stmt visit(const ir::For* loop) override {
     if (!ir::is_gpu(loop->for_type)) return IRMutator::visit(loop);
-    Stmt kernel = isolate_stores(fold_tall_grid(*loop));
-    if (prefetch_) kernel = add_row_prefetch(kernel, *prefetch_);
+    const auto& [registers, rows, block] = choices_;
+    Stmt kernel = block ? add_block_prefetch(loop, *block) : Stmt(loop);
+    kernel = hoist_choices(isolate_stores(fold_tall_grid(*kernel.as<ir::For>())));
+    if (rows) kernel = add_row_prefetch(kernel, *rows);
     if (aligned_.defined()) kernel = add_interior_versions(kernel, aligned_);
     kernel = VectorLowering(!aligned_.defined()).mutate(kernel);
     kernel = prune_barriers(ir::common_subexpression_elimination(kernel));
-    return prefetch_ ? bind_row_prefetch(kernel, *prefetch_) : kernel;
+    return rows ? bind_row_prefetch(kernel, *rows) : kernel;
   }
 
   Expr aligned_;
-  std::optional<RowPrefetch> prefetch_;
+  GpuChoices choices_;
 };
 
 }  // namespace

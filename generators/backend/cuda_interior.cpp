@@ -31,17 +31,13 @@ class StraightRunTest : public ir::IRVisitor {
 class Unmasker : public ir::IRMutator {
  public:
   std::map<std::string, Expr> last_masks;
-  bool has_vectors = false;
 
  private:
   using IRMutator::visit;
 
   Expr unmasked(const std::string& buffer, const ir::Call& call) {
     const int lanes = call.type.lanes();
-    // An access that names its own place may be anywhere.
-    last_masks[call.args.size() > 2 ? ir::unique_name(buffer) : buffer] =
-        lane_of(call.args[0], lanes - 1);
-    has_vectors = has_vectors || lanes > 1;
+    last_masks[buffer] = lane_of(call.args[0], lanes - 1);
     std::vector<Expr> args = call.args;
     args[0] = ir::const_true(lanes);
     return marker(call.type, call.name.c_str(), args);
@@ -53,11 +49,8 @@ class Unmasker : public ir::IRMutator {
       if (!input || part.type().is_scalar()) return Expr();
       return unmasked(input->load->name, *part.as<ir::Call>());
     });
-    // Of the scalar outputs, only codes come in runs.
     const ir::Call* call = as_marker(value, kStoreIf);
-    if (call != nullptr && (value.type().is_vector() || value.type().bits() == 8)) {
-      value = unmasked(store->name, *call);
-    }
+    if (call != nullptr && value.type().is_vector()) value = unmasked(store->name, *call);
     return ir::Store::make(store->name, value, store->index, store->param, store->predicate,
                            store->alignment);
   }
@@ -89,7 +82,7 @@ class Versioner : public ir::IRMutator {
     Unmasker unmasker;
     const Stmt interior = unmasker.mutate(stmt);
     if (unmasker.last_masks.empty()) return stmt;
-    Expr whole = unmasker.has_vectors ? aligned_ : ir::const_true();
+    Expr whole = aligned_;
     for (const auto& [buffer, mask] : unmasker.last_masks) whole = whole && mask;
     return ir::IfThenElse::make(whole, interior, stmt);
   }

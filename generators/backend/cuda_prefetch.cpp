@@ -1,5 +1,7 @@
-// A thread block that works in phases leaves the memory idle for most of its life. So while it
-// reads its own rows, it has those of a later block fetched into the second-level cache.
+// Fetches into the second-level cache.
+#include <map>
+#include <string>
+
 #include "backend/backends.h"
 #include "backend/ir.h"
 #include "backend/ptx.h"
@@ -15,9 +17,15 @@ constexpr int kReach = 4096;
 const Expr distance = ir::Variable::make(Halide::Int(64), "prefetch_distance");
 const Expr end = ir::Variable::make(Halide::UInt(64), "prefetch_end");
 
-class Prefetching : public ir::IRMutator {
+Expr address_of(const std::string& buffer) {
+  return reinterpret(Halide::Int(64), ir::Variable::make(Halide::Handle(), buffer));
+}
+
+// A thread block that works in phases leaves the memory idle for most of its life. So while it
+// reads its own rows, it has those of a later block fetched.
+class RowPrefetching : public ir::IRMutator {
  public:
-  explicit Prefetching(const RowPrefetch& wanted) : wanted_(wanted) {}
+  explicit RowPrefetching(const RowPrefetch& wanted) : wanted_(wanted) {}
 
  private:
   using IRMutator::visit;
@@ -29,8 +37,7 @@ class Prefetching : public ir::IRMutator {
       const std::optional<MaskedLoad> input = as_masked_load(part);
       if (!input || input->load->name != wanted_.input.name()) return Expr();
       const auto [rest, constant] = split_off_constant(ir::simplify(dense_base(input->index)));
-      const Expr start =
-          reinterpret(Halide::Int(64), ir::Variable::make(Halide::Handle(), input->load->name));
+      const Expr start = address_of(input->load->name);
       const int bytes = input->type.bytes();
       const Expr address = start + (rest + distance) * bytes + Expr(constant * bytes);
       const ir::Stmt fetch = ir::Evaluate::make(prefetch_to_l2(address));
@@ -44,10 +51,37 @@ class Prefetching : public ir::IRMutator {
   const RowPrefetch& wanted_;
 };
 
+class BlockPrefetching : public ir::IRMutator {
+ public:
+  explicit BlockPrefetching(const BlockPrefetch& wanted) : wanted_(wanted) {}
+
+ private:
+  using IRMutator::visit;
+
+  ir::Stmt visit(const ir::For* loop) override {
+    // From the outside in.
+    const std::string coordinate(1, "zybi"[indices_.size()]);
+    indices_[coordinate] = ir::Variable::make(Halide::Int(32), loop->name);
+    if (loop->for_type != ir::ForType::GPUThread) return IRMutator::visit(loop);
+    const Expr fetch = prefetch_to_l2(address_of(wanted_.output) + wanted_.offset);
+    const ir::Stmt first = ir::IfThenElse::make(wanted_.wanted, ir::Evaluate::make(fetch));
+    return ir::For::make(loop->name, loop->min, loop->extent, loop->for_type,
+                         loop->partition_policy, loop->device_api,
+                         ir::Block::make(ir::substitute(indices_, first), loop->body));
+  }
+
+  const BlockPrefetch& wanted_;
+  std::map<std::string, Expr> indices_;
+};
+
 }  // namespace
 
+ir::Stmt add_block_prefetch(const ir::Stmt& kernel, const BlockPrefetch& wanted) {
+  return BlockPrefetching(wanted).mutate(kernel);
+}
+
 ir::Stmt add_row_prefetch(const ir::Stmt& kernel, const RowPrefetch& wanted) {
-  return Prefetching(wanted).mutate(kernel);
+  return RowPrefetching(wanted).mutate(kernel);
 }
 
 // Only addresses between the first and the last row of the first matrix are touched.

@@ -14,8 +14,7 @@ class MapSchedule : public CudaSchedule {
     // Decoding is bound by its stores, and gains nothing from shared parameters.
     const bool decodes = input_bytes_ == 1 && size_class_.aligned;
     const int steps = knob("steps", size_class_.max_width > 0 || decodes ? 2 : 4, {1, 2, 4});
-    const int vectors = knob("vectors", size_class_.max_width > 0 ? 2 : 4, {2, 4, 8});
-    const int turns = std::max(vectors / steps, 1);
+    const int turns = knob("turns", decodes && size_class_.max_width == 0 ? 2 : 1, {1, 2, 4});
     const int most_threads = threads_knob(kThreads);
     Func first = stages.elements[0];
     const int lanes = lanes_for(stages);

@@ -18,7 +18,8 @@ class RowSumSchedule : public CudaSchedule {
     // Terms that take several steps to work out need the registers.
     shape_threads(!per_vector.empty());
     by_vector_(i, b, y, z) = sum_of_neighbours(terms, lanes_);
-    spread(in_teams(with_extents(by_vector_, threads_ * steps_, 1, rows_), steps_).unroll(step));
+    with_extents(by_vector_, threads_ * steps_, 1, rows_);
+    spread(in_teams(by_vector_, steps_, false).unroll(step));
     Func(terms).compute_at(by_vector_, step).store_in(MemoryType::Register).vectorize(i);
     for (Func func : per_vector) func.compute_at(by_vector_, step).vectorize(i);
     return is_short_ ? short_total() : long_total();
@@ -31,16 +32,26 @@ class RowSumSchedule : public CudaSchedule {
       Func output =
           by_rows(func, is_short_ ? Expr(size_class_.max_width) : space_.width, rows_, rows_);
       const int lanes = std::min(lanes_knob(16), steps_ * lanes_);
-      in_teams(output.split(i, i, lane, lanes, kWhole).vectorize(lane), steps_ * lanes_ / lanes);
+      output.split(i, i, lane, lanes, kWhole).vectorize(lane);
+      in_teams(output, steps_ * lanes_ / lanes, true);
       outputs.push_back(spread(output, member));
     }
     for (Func parameters : stages.parameters) {
-      parameters.compute_at(outputs.empty() ? by_vector_ : outputs[0], thread);
+      if (!outputs.empty() && !is_short_) {
+        // One warp works them out for all.
+        by_row(in_shared_memory(parameters, 1, rows_));
+        parameters.in().compute_at(outputs[0], thread);
+      } else {
+        parameters.compute_at(outputs.empty() ? by_vector_ : outputs[0], thread);
+      }
     }
     for (const Scoped& output : stages.statistics) {
       outputs.push_back(by_row(by_rows(output.func, 1, rows_, rows_), member));
     }
-    for (const Scoped& shared : stages.shared) by_row(in_shared_memory(shared.func, 1, rows_));
+    for (Scoped shared : stages.shared) {
+      by_row(in_shared_memory(shared.func, 1, rows_));
+      if (!outputs.empty()) shared.func.in().compute_at(outputs[0], thread);
+    }
     if (!stages.elements.empty() && !is_short_) prefetch_rows(stages);
     launch(outputs);
   }
@@ -74,14 +85,15 @@ class RowSumSchedule : public CudaSchedule {
   void prefetch_rows(const Stages& stages) {
     const int elements = knob("ahead_kib", 4096, {0, 2048, 4096, 8192}) * 1024 / input_bytes_;
     if (elements > 0)
-      prefetch_ = {stages.streamed[0], space_.rows, max(elements / space_.width, 1)};
+      row_prefetch_ = {stages.streamed[0], space_.rows, max(elements / space_.width, 1)};
   }
 
   // A team of threads takes neighbouring vectors, `steps` times over. Its size is a constant, and
   // so are the distances between a thread's addresses.
-  Func in_teams(Func func, int steps) const {
+  Func in_teams(Func func, int steps, bool takes_turns) const {
     func.split(i, i, vector, team_, kWhole).split(i, i, step, steps, kWhole);
-    func.split(i, turn, i, threads_ / team_, kWhole).reorder(step, turn, vector, i);
+    func.reorder(step, vector, i);
+    if (takes_turns) func.split(i, turn, i, threads_ / team_, kWhole).reorder(turn, vector, i);
     return func.fuse(vector, i, i);
   }
 
@@ -97,11 +109,23 @@ class RowSumSchedule : public CudaSchedule {
     return total;
   }
 
+  // The vectors' totals, in registers. Neighbouring threads take the words of their runs in
+  // different orders, so as not to collide in the banks. That only swaps the operands of some
+  // additions.
+  Func out_of_step(const Func& by_run) const {
+    const int words = kRunLength / lanes_ / 4;
+    const Expr run = i / (4 * words);
+    const Expr word = ((i / 4 % words) ^ (run * words / 8)) % words;
+    Func copy("registers");
+    copy(i, b, y, z) = by_vector_((run * words + word) * 4 + i % 4, b, y, z);
+    copy.compute_at(by_run, thread).store_in(MemoryType::Register);
+    return copy.split(i, i, lane, 4, kWhole).vectorize(lane).unroll(i);
+  }
+
   Func long_total() {
     const Expr turn_width = threads_ * steps_ * lanes_;
     Func by_run("by_run");
-    by_run(i, b, y, z) =
-        sum_of_neighbours(in_registers(by_vector_, by_run, thread), kRunLength / lanes_);
+    by_run(i, b, y, z) = sum_of_neighbours(out_of_step(by_run), kRunLength / lanes_);
     spread(with_extents(by_run, turn_width / kRunLength, 1, rows_));
 
     const RDom runs(0, turn_width / kRunLength / kRunsAStep, 0, ceil_div(space_.width, turn_width));

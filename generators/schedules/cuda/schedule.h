@@ -75,7 +75,8 @@ class CudaSchedule : public Schedule {
         knobs_(request.knobs) {}
 
   GpuChoices gpu_choices() const override {
-    return {knob("registers", registers_, {32, 40, 48, 64, 80, 128}), prefetch_};
+    return {knob("registers", registers_, {32, 40, 48, 56, 64, 80, 128}), row_prefetch_,
+            block_prefetch_};
   }
 
  protected:
@@ -131,7 +132,8 @@ class CudaSchedule : public Schedule {
   int input_bytes_;
   std::shared_ptr<Knobs> knobs_;
   int registers_ = 64;  // Two of the largest blocks then fit on a multiprocessor.
-  std::optional<RowPrefetch> prefetch_;
+  std::optional<RowPrefetch> row_prefetch_;
+  std::optional<BlockPrefetch> block_prefetch_;
   std::vector<Func> shared_;
   std::vector<Func> largest_;  // In the order of the shared Funcs that use them.
 };

@@ -1,9 +1,8 @@
 #include "schedules/cuda/schedule.h"
+#include "schedules/cuda/sectors.h"
 
 namespace hq::gen::cuda {
 namespace {
-
-constexpr int kSectorBytes = 32;
 
 // The tile is read once, into shared memory, where each stage can take it in its own order. If rows
 // stand alone, it may have any number of them.
@@ -17,11 +16,13 @@ class TileSchedule : public CudaSchedule {
   Func stage(const Func& input) override {
     const int bytes = input.type().bytes();
     word_lanes_ = 16 / bytes;
+    // Small blocks keep each other waiting least, and spread a small tensor over the GPU.
     rows_ = is_square_ ? kTileSide
-                       : knob("tile_bytes", 16384, {4096, 8192, 16384, 32768}) / (width_ * bytes);
-    // Eight accesses a thread, as far as a block may have that many threads.
-    threads_ = std::min(rows_ * width_ / (knob("steps", 8, {4, 8, 16}) * lanes_for(word_lanes_)),
-                        kMaxThreads);
+                       : knob("tile_bytes", 4096, {4096, 8192, 16384, 32768}) / (width_ * bytes);
+    const int steps = is_square_
+                          ? knob("steps", width_ < kTileSide && bytes == 2 ? 4 : 8, {4, 8, 16})
+                          : knob("steps", size_class_.aligned ? 2 : 4, {2, 4, 8});
+    threads_ = std::min(rows_ * width_ / (steps * lanes_for(word_lanes_)), kMaxThreads);
     Func tile("tile");
     tile(i, b, y, z) = input(i, b, y, z);
     // One word of padding puts neighbouring rows in different banks.
@@ -70,7 +71,9 @@ class TileSchedule : public CudaSchedule {
       outputs.push_back(along_rows(by_rows(output, width_, rows_, rows_), member, lanes_knob(8)));
     }
     for (const auto& [output, source] : stages.transposed) {
-      outputs.push_back(down_columns(by_rows(output, width_, rows_, rows_), source));
+      by_rows(output, width_, rows_, rows_);
+      outputs.push_back(size_class_.aligned ? down_columns(output, source)
+                                            : down_ragged_columns(output, source));
     }
     for (const Scoped& output : stages.statistics) {
       const int width = output.scope == Scope::kColumn ? width_ : 1;
@@ -104,35 +107,32 @@ class TileSchedule : public CudaSchedule {
     return spread(func, row);
   }
 
-  // Rows of a transposed output may start anywhere, and writing part of a sector costs far more
-  // than writing all of it. So the bytes of a row go to a warp in the order that makes it write
-  // whole ones.
-  static void rotate_to_sectors(const Func& output) {
-    const auto stride = [&](int dim) {
-      return Halide::cast<int64_t>(output.output_buffer().dim(dim).stride());
-    };
-    const Expr start = i * stride(0) + b * stride(1) + z * stride(3);
-    const Expr overhang = Halide::cast<int>(start % kSectorBytes) % kSectorBytes;
-    const Expr first = y / kTileSide * kTileSide;
-    const Expr row = Halide::unsafe_promise_clamped(
-        y - overhang + select(y % kTileSide < overhang, kTileSide, 0), first,
-        first + kTileSide - 1);
-    Expr& store = output.function().definition().values()[0];
-    const auto* moved =
-        (store = Halide::Internal::substitute(y.name(), row, store)).as<Halide::Internal::Call>();
-    store = store_if_at(moved->args[0], start + row, moved->args[1]);
+  // A thread turns 4 rows of one word. A warp takes 32 columns, whose rows of codes are an odd
+  // number of words apart, so neither its reads nor its writes collide in the banks.
+  void turn_into_shared_memory(Func codes) {
+    shared_.push_back(with_extents(codes, width_, 1, rows_));
+    codes.reorder_storage(y, i, b).bound_storage(y, rows_ + 4);
+    codes.split(y, y, lane, 4, kWhole).split(y, y, member, word_lanes_, kWhole);
+    codes.split(i, i, step, word_lanes_, kWhole).split(i, i, vector, 32 / word_lanes_, kWhole);
+    codes.split(y, turn, y, threads_ / (width_ / word_lanes_) / word_lanes_, kWhole);
+    codes.reorder(lane, step, turn, vector, member, i, y).vectorize(lane).unroll(step);
+    codes.fuse(vector, member, thread).fuse(thread, i, thread).fuse(thread, y, thread);
+    codes.gpu_threads(thread);
+    tile_.in(codes).compute_at(codes, turn).vectorize(i).unroll(y);
+  }
+
+  Func down_ragged_columns(Func output, const Func& source) {
+    turn_into_shared_memory(source);
+    const SharedSectors sectors(output);
+    block_prefetch_ = sectors.prefetch();
+    sectors.rotate_rows();
+    output.split(member, step, member, kSectorBytes, kWhole);
+    output.split(i, lane, i, kSectorBytes, kWhole);
+    output.split(i, turn, i, threads_ / kSectorBytes, kWhole).reorder(step, lane, turn, member, i);
+    return output.unroll(step).unroll(lane).fuse(member, i, thread).gpu_threads(thread);
   }
 
   Func down_columns(Func output, const Func& source) {
-    if (!size_class_.aligned) {
-      rotate_to_sectors(output);
-      output.split(member, step, member, kSectorBytes, kWhole);
-      output.split(i, i, turn, width_ / (threads_ / kSectorBytes), kWhole);
-      output.split(turn, turn, lane, knob("columns", 2, {1, 2, 4}), kWhole);
-      output.reorder(step, lane, turn, member, i).unroll(step).unroll(lane);
-      output.fuse(member, i, thread).gpu_threads(thread);
-      return output;
-    }
     // A thread turns 8 rows of one word. Four neighbours fill a 32-byte sector: more would collide
     // in the banks of shared memory.
     output.split(member, member, lane, 8, kWhole).split(member, member, vector, 4, kWhole);
