@@ -178,6 +178,7 @@ void Grid::merge_rows(hq_device_type device_type) {
   if (device_type == HQ_CUDA ? more_blocks : !more_blocks && size(kBlockDim) < 8) {
     exchange_blocks_and_rows();
   }
+  has_lone_blocks_ = device_type == HQ_CPU && size(kBlockDim) == 1;
 }
 
 void Grid::merge_tiles() {

@@ -95,6 +95,8 @@ class Grid {
   int64_t rows_a_step() const { return rows_a_step_; }  // A kernel may start at any multiple.
   // Whether it may also cover a mere part of one step.
   bool can_divide_steps() const { return can_divide_steps_; }
+  // Whether a kernel that takes blocks in groups would mostly work on padding.
+  bool has_lone_blocks() const { return has_lone_blocks_; }
   int dims() const { return dims_; }
   int64_t size(int dim) const;
   bool is_empty() const;
@@ -113,6 +115,7 @@ class Grid {
   int64_t width_;
   int64_t rows_a_step_ = 1;
   bool can_divide_steps_ = false;
+  bool has_lone_blocks_ = false;
   int dims_;
   std::array<int64_t, kMaxDims> batch_sizes_{};
   std::array<Operand, kMaxOperands> operands_;

@@ -290,7 +290,10 @@ void launch(const hq_context& context, const Variant& variant, const Grid& grid,
   const KernelKey key{choose_target(context), variant.family, variant.input, variant.output};
   if (grid.is_empty()) return;
   const bool on_cuda = context.device.type == HQ_CUDA;
-  const Kernel& kernel = choose_kernel(key, grid.width(), on_cuda && is_aligned(grid));
+  // The kernels for any width take one block at a time.
+  const bool ungrouped = grid.has_lone_blocks() && !runs_ascend_kernels(key.target);
+  const Kernel& kernel =
+      choose_kernel(key, ungrouped ? kMaxSize : grid.width(), on_cuda && is_aligned(grid));
   if (runs_ascend_kernels(key.target)) return launch_ascend_kernel(context, kernel, grid, scalars);
   (on_cuda ? launch_on_cuda : launch_on_cpu)(context, kernel, grid, scalars);
 }
