@@ -63,6 +63,10 @@ Checkpoint::Checkpoint(fs::path path) : path_(std::move(path)), is_folder_(leads
   }
 }
 
+std::vector<std::string_view> Checkpoint::configs() const {
+  return {config_, json::find(config_, "text_config")};
+}
+
 const StoredTensor* Checkpoint::find(std::string_view name) const {
   const auto found = positions_.find(name);
   return found == positions_.end() ? nullptr : &tensors_[found->second];

@@ -46,6 +46,9 @@ class Checkpoint {
   const std::string& config() const { return config_; }
   const std::string& index() const { return index_; }
 
+  // The config, and the one inside it with which a multimodal model describes its language model.
+  std::vector<std::string_view> configs() const;
+
   const std::vector<Shard>& shards() const { return shards_; }
   const std::vector<StoredTensor>& tensors() const { return tensors_; }  // shard after shard
   const StoredTensor* find(std::string_view name) const;

@@ -30,9 +30,8 @@ bool holds_exponents(const Entry& scales) {
 
 // Of transformers, or of compressed-tensors. Empty if the config names none.
 Sizes declared_block(const Checkpoint& checkpoint) {
-  const std::string_view config = checkpoint.config();
-  for (const std::string_view holder : {config, json::find(config, "text_config")}) {
-    const std::string_view settings = json::find(holder, "quantization_config");
+  for (const std::string_view config : checkpoint.configs()) {
+    const std::string_view settings = json::find(config, "quantization_config");
     std::vector<std::string_view> values = {json::find(settings, "weight_block_size")};
     for (const json::Member& group : json::members(json::find(settings, "config_groups"))) {
       values.push_back(json::find(json::find(group.value, "weights"), "block_structure"));

@@ -12,13 +12,8 @@
 namespace cli {
 namespace {
 
-// A multimodal model describes its language model in a config of its own.
-std::vector<std::string_view> configs_of(const Checkpoint& input) {
-  return {input.config(), json::find(input.config(), "text_config")};
-}
-
 void check_not_quantized(const Checkpoint& input) {
-  for (const std::string_view config : configs_of(input)) {
+  for (const std::string_view config : input.configs()) {
     const std::string_view settings = json::find(config, "quantization_config");
     if (json::members(settings).empty()) continue;
     const std::string method = json::as_string(json::find(settings, "quant_method"));
@@ -38,7 +33,7 @@ void check_not_quantized(const Checkpoint& input) {
 
 PlanOptions plan_options(const Checkpoint& input, const Request& request) {
   PlanOptions options{request.skip, input.is_folder(), request.convert_ragged, {}};
-  for (const std::string_view config : configs_of(input)) {
+  for (const std::string_view config : input.configs()) {
     options.model_types.push_back(json::as_string(json::find(config, "model_type")));
     const std::vector<uint64_t> size = json::as_whole_numbers(json::find(config, "vocab_size"));
     if (size.size() == 1) options.vocabulary = size[0];
