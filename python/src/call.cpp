@@ -78,6 +78,11 @@ Array Call::allocate(hq_tensor description) const {
   return {std::move(object), description};
 }
 
+Array Call::allocate_workspace(hq_tensor description) const {
+  nb::object object = framework_.allocate_workspace(description, first_);
+  return {std::move(object), description};
+}
+
 Array Call::allocate_like(const Array& model, hq_dtype dtype) const {
   hq_tensor description;
   check(hq_tensor_init(&description, nullptr, dtype, context_.device, model.tensor.rank,

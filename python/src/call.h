@@ -32,6 +32,7 @@ class Call {
   Array output(const char* name, nb::handle object, hq_dtype format = kForeignDType);
 
   Array allocate(hq_tensor description) const;
+  Array allocate_workspace(hq_tensor description) const;
   Array allocate_like(const Array& model, hq_dtype dtype) const;
   Array allocate_like(const Array& model) const;
 

@@ -103,7 +103,7 @@ nb::tuple symmetric_backward(nb::handle gradient, nb::handle weights, nb::handle
     hq_tensor workspace;
     call.check(hq_qat_symmetric_per_tensor_backward_workspace(&weight.tensor, &workspace));
     call.run(hq_qat_symmetric_per_tensor_backward, g, weight, scale, options, dw, dscale,
-             call.allocate(workspace));
+             call.allocate_workspace(workspace));
   } else {
     call.run(hq_qat_symmetric_per_channel_backward, g, weight, scale, options, dw, dscale);
   }

@@ -49,6 +49,11 @@ class Framework {
   // Allocates what `tensor` describes, on the device of `neighbour`, and sets its `data`.
   virtual nb::object allocate(hq_tensor& tensor, nb::handle neighbour) const = 0;
 
+  // The same for a vector that Python never sees. The result only keeps it alive.
+  virtual nb::object allocate_workspace(hq_tensor& tensor, nb::handle neighbour) const {
+    return allocate(tensor, neighbour);
+  }
+
   // Before the library writes into an array of the caller's.
   virtual void announce_write(const char* name, nb::handle array) const = 0;
 

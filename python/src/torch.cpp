@@ -72,6 +72,23 @@ class Torch final : public Framework {
     return array;
   }
 
+  // As torch.cuda.caching_allocator_alloc(), which makes no tensor.
+  nb::object allocate_workspace(hq_tensor& tensor, nb::handle neighbour) const override {
+    if (tensor.device.type != HQ_CUDA || tensor.sizes[0] == 0 || raw_alloc_.is_none() ||
+        raw_delete_.is_none() || !is_current(tensor.device)) {
+      return allocate(tensor, neighbour);
+    }
+    const int64_t bytes = tensor.sizes[0] * hq_dtype_bits(tensor.dtype) / 8;
+    tensor.data = read_address(raw_alloc_(bytes, current_stream(tensor.device)));
+    return nb::capsule(tensor.data, [](void* data) noexcept {
+      try {
+        static_cast<const Torch&>(torch()).raw_delete_(reinterpret_cast<uintptr_t>(data));
+      } catch (nb::python_error& error) {
+        error.discard_as_unraisable("freeing halquant's workspace");
+      }
+    });
+  }
+
   // So that autograd notices if it had saved the old values.
   void announce_write(const char* /*name*/, nb::handle array) const override {
     increment_version_(array);
@@ -79,9 +96,7 @@ class Torch final : public Framework {
 
   void prepare(hq_context& context) const override {
     if (context.device.type == HQ_CUDA) {
-      // As Triton does. torch.cuda.current_stream() takes as long as a launch.
-      const nb::object stream = core_.attr("_cuda_getCurrentRawStream")(context.device.index);
-      context.stream = read_address(stream);
+      context.stream = read_address(current_stream(context.device));
       return;
     }
     context.threads = nb::cast<int64_t>(module_.attr("get_num_threads")());
@@ -99,12 +114,20 @@ class Torch final : public Framework {
     return kForeignDType;
   }
 
+  // As Triton does. torch.cuda.current_stream() takes as long as a launch.
+  nb::object current_stream(hq_device device) const {
+    return core_.attr("_cuda_getCurrentRawStream")(device.index);
+  }
+
+  bool is_current(hq_device device) const {
+    return nb::cast<int32_t>(core_.attr("_cuda_getDevice")()) == device.index;
+  }
+
   // What the code of torch.compile allocates with. It skips the dispatcher, and knows only the
   // current CUDA device.
   nb::handle allocation_shortcut(hq_device device) const {
     if (device.type == HQ_CPU) return empty_on_cpu_;
-    const bool is_current = nb::cast<int32_t>(core_.attr("_cuda_getDevice")()) == device.index;
-    return is_current ? nb::handle(empty_on_cuda_) : nb::handle(Py_None);
+    return is_current(device) ? nb::handle(empty_on_cuda_) : nb::handle(Py_None);
   }
 
   nb::object compilers_function(const char* name) const {
@@ -160,6 +183,8 @@ class Torch final : public Framework {
   const DLPackExchange* exchange_ = DLPackExchange::of(tensor_type_);
   nb::object empty_on_cpu_ = compilers_function("_empty_strided_cpu");
   nb::object empty_on_cuda_ = compilers_function("_empty_strided_cuda");
+  nb::object raw_alloc_ = nb::getattr(core_, "_cuda_cudaCachingAllocator_raw_alloc", nb::none());
+  nb::object raw_delete_ = nb::getattr(core_, "_cuda_cudaCachingAllocator_raw_delete", nb::none());
   nb::object increment_version_ = module_.attr("autograd").attr("graph").attr("increment_version");
   std::array<nb::object, kDTypes.size()> dtypes_;
 };

@@ -65,6 +65,18 @@ def test_a_compiled_layer_trains_in_graphs():
         torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-3)
 
 
+def test_the_workspace_is_given_back():
+    weight, scale = torch.randn(64, 512), torch.full((1, 1), 0.01)
+    backward = halquant.qat_symmetric_per_tensor_backward
+    expected = backward(weight, weight, scale)
+    weight, scale = weight.cuda(), scale.cuda()
+    before = torch.cuda.memory_allocated()
+    assert_same_bytes(backward(weight, weight, scale), tuple(one.cuda() for one in expected))
+    with pytest.raises(ValueError, match="min_v"):
+        backward(weight, weight, scale, min_v=200)
+    assert torch.cuda.memory_allocated() == before
+
+
 def test_a_new_thread_needs_no_set_up():
     x = torch.randn(8, 256, device="cuda")
     expected = halquant.quantize(x)
