@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the runtime and the program under AddressSanitizer with UBSan, and under ThreadSanitizer. With
-# a GPU and compute-sanitizer, it also runs random CUDA calls under memcheck and racecheck.
+# a GPU and compute-sanitizer, it also runs every CUDA kernel under memcheck and racecheck.
 # Generated code is not instrumented: the guard pages of the tests stand in for that.
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
@@ -32,6 +32,7 @@ if ! command -v compute-sanitizer >/dev/null || ! nvidia-smi -L &>/dev/null; the
 fi
 build halquant_tests
 for tool in memcheck racecheck; do
-  HALQUANT_PROPERTY_CALLS=1000 compute-sanitizer --tool "$tool" --error-exitcode 1 \
-    --report-api-errors no build/bin/halquant_tests --gtest_brief=1 --gtest_filter='Property.*/cuda*'
+  HALQUANT_FEW_SHAPES=1 HALQUANT_PROPERTY_CALLS=1000 compute-sanitizer --tool "$tool" \
+    --error-exitcode 1 --report-api-errors no build/bin/halquant_tests --gtest_brief=1 \
+    --gtest_filter='*Kernels.AllFor*/cuda*:Property.*/cuda*'
 done

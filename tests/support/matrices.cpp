@@ -1,12 +1,16 @@
 #include "tests/support/matrices.h"
 
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 
 namespace support {
 
 using reference::round_up;
 
 std::vector<Matrix> swept_matrices(std::span<const int64_t> row_lengths) {
+  constexpr std::array<int64_t, 5> kFewLengths{31, 33, 100, 129, 1000};
+  if (std::getenv("HALQUANT_FEW_SHAPES") != nullptr) row_lengths = kFewLengths;
   std::vector<Matrix> all;
   for (const int64_t length : row_lengths) {
     const int64_t by_four = round_up(length, 4);

@@ -17,7 +17,8 @@ struct Matrix {
   bool operator==(const Matrix&) const = default;
 };
 
-// Rows of about each length, in each class of alignment.
+// Rows of about each length, in each class of alignment. HALQUANT_FEW_SHAPES leaves just enough
+// lengths to reach every kernel, for a slow checker.
 std::vector<Matrix> swept_matrices(std::span<const int64_t> row_lengths);
 
 }  // namespace support
