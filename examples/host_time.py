@@ -27,6 +27,7 @@ def small_calls(device: str) -> list[tuple[str, tuple[Any, ...]]]:
     def steps(*shape: int) -> torch.Tensor:
         return torch.full(shape, 0.05, device=device)
 
+    wide = x.repeat(1, 4)  # Its sum takes a second launch.
     groups = ROWS * COLUMNS // 128
     with_twins = {
         "fake_quantize_per_channel_affine": (x, steps(ROWS), steps(ROWS).int(), 0, -128, 127),
@@ -44,6 +45,7 @@ def small_calls(device: str) -> list[tuple[str, tuple[Any, ...]]]:
         ("rms_norm_quant", (x, steps(COLUMNS), steps(COLUMNS), steps(1), steps(1))),
         *with_twins.items(),
         *((f"{name}_backward", (x, *arguments)) for name, arguments in with_twins.items()),
+        ("qat_symmetric_per_tensor_backward", (wide, wide, steps(1, 1))),
     ]
 
 

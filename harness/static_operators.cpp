@@ -180,7 +180,9 @@ std::vector<Operator> static_operators() {
                 affine_per_channel("affine_last_axis", 1, direction),
                 affine_per_channel("affine_short_inner", 9, direction)});
   }
-  for (const hq_dtype format : {HQ_INT8, HQ_E4M3, HQ_HIF8}) all.push_back(rms_norm_quant(format));
+  for (const hq_dtype format : {HQ_INT8, HQ_E4M3, HQ_E5M2, HQ_HIF8}) {
+    all.push_back(rms_norm_quant(format));
+  }
   return all;
 }
 

@@ -157,7 +157,7 @@ def static_operators():
     yield from both_passes("affine_per_tensor", lambda x: (x,), affine_per_tensor)
     for name, inner in (("first_axis", 0), ("last_axis", 1), ("short_inner", 9)):
         yield from affine_per_channel(name, inner)
-    for format in ("int8", "e4m3", "hif8"):
+    for format in ("int8", "e4m3", "e5m2", "hif8"):
         yield f"rms_norm_quant_{format}", rms_norm_quant(format)
 
 

@@ -3,6 +3,7 @@ import runpy
 
 import formulas
 import host_time
+import kernel_time
 import plain_pytorch
 import pytest
 import qat_distributed
@@ -89,6 +90,14 @@ def test_scaled_mm(name, blocks, sizes):
     )
     assert (product - a @ b.T).norm() < 2**-8 * product.norm()  # The product is narrowed to bf16.
     assert (product - inputs[0].double() @ inputs[1].double().T).norm() < 0.05 * product.norm()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_kernel_time_counts_the_functions_kernels_alone():
+    x = torch.randn(8, 64, device="cuda")
+    assert kernel_time.mean_microseconds(halquant.fp8_quant, x) > 0
+    with pytest.raises(RuntimeError, match="no kernel"):
+        kernel_time.mean_microseconds(lambda x: x, x)
 
 
 def test_host_time_compares_like_with_like(capsys):

@@ -84,7 +84,7 @@ def main() -> None:
         if not options.no_peers:
             from tools.bench import contest
 
-            versions |= contest.versions()
+            versions |= contest.versions(on_cpu=any(one["threads"] for one in wanted))
         record: results.Run = {
             "name": output.stem,
             "date": f"{now:%Y-%m-%d}",

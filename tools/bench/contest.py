@@ -28,8 +28,10 @@ BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 ALL_THREADS = len(os.sched_getaffinity(0))
 
 
-def versions() -> dict[str, str]:
-    found = {"Python": platform.python_version(), "torch.compile ISA": str(pick_vec_isa())}
+def versions(on_cpu: bool) -> dict[str, str]:
+    found = {"Python": platform.python_version()}
+    if on_cpu:  # Finding it out can take a minute.
+        found["torch.compile ISA"] = str(pick_vec_isa())
     for package in ("torch", "triton", "torchao"):
         found[package] = next((d.version for d in metadata.distributions(name=package)), "none")
     return found

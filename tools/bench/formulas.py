@@ -16,7 +16,7 @@ Formula = Callable[..., Outputs]
 Block = tuple[int, int] | None  # None for the whole row
 
 E4M3 = torch.float8_e4m3fn
-LARGEST = {E4M3: 448.0, torch.int8: 127.0}
+LARGEST = {E4M3: 448.0, torch.float8_e5m2: 57344.0, torch.int8: 127.0}
 EPS = 1e-4
 HALF_LEVELS = 128
 CLIP = 0.99
@@ -25,7 +25,7 @@ CLIP = 0.99
 def encode(values: Tensor, dtype: torch.dtype = E4M3) -> Tensor:
     if dtype == torch.int8:
         return values.round().clamp(-128, 127).to(dtype)
-    return values.clamp(-448, 448).to(dtype)
+    return values.clamp(-LARGEST[dtype], LARGEST[dtype]).to(dtype)
 
 
 def _in_blocks(x: Tensor, block: Block) -> Tensor:
@@ -154,6 +154,7 @@ def _all_formulas() -> dict[str, Formula]:
         "blockwise_128x128_transposed": partial(blockwise, block=(128, 128), transposed=True),
         "rms_norm_quant_int8": partial(rms_norm_quant, dtype=torch.int8),
         "rms_norm_quant_e4m3": partial(rms_norm_quant, dtype=E4M3),
+        "rms_norm_quant_e5m2": partial(rms_norm_quant, dtype=torch.float8_e5m2),
         "affine_per_tensor": affine_per_tensor,
         "affine_per_tensor_backward": affine_per_tensor_backward,
     }

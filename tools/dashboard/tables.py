@@ -23,6 +23,10 @@ def _shape(row: Row) -> str:
     return "x".join(map(str, row["shape"]))
 
 
+def _tensor(row: Row) -> str:
+    return f"{_shape(row)} {row['dtype']}"
+
+
 def _percent(row: Row | None, contender: str = OURS) -> str:
     value = share(row, contender) if row else None
     return "" if value is None else f"{100 * value:.0f}"
@@ -55,7 +59,7 @@ def operators(rows: list[Row]) -> Table:
     rows = _in(rows, "memory")
     columns: dict[str, Callable[[Row], str]] = {
         "operator": lambda row: row["operator"],
-        "tensor": lambda row: f"{_shape(row)} {row['dtype']}",
+        "tensor": _tensor,
         OURS: lambda row: peer(row, OURS),
         "untuned": untuned,
     }
@@ -88,6 +92,30 @@ def variations(rows: list[Row]) -> Table:
     return _crossed([row for row in varied if row["operator"] in main], head, _percent)
 
 
+def further(rows: list[Row]) -> Table:
+    """The variations of the operators that `variations` leaves out."""
+    main = {row["operator"] for row in _in(rows, "ragged")}
+    return [["operator", "tensor", OURS]] + [
+        [row["operator"], _tensor(row), _percent(row)]
+        for row in _in(rows, "dtypes", "short_rows")
+        if row["operator"] not in main and not row["operator"].endswith("backward")
+    ]
+
+
+def small(rows: list[Row]) -> Table:
+    def time(row: Row, name: str) -> str:
+        seconds = row["contenders"].get(name, {}).get("seconds")
+        return _microseconds(seconds) if seconds else ""
+
+    rows = [row for row in _in(rows, "upstream") if len(row["contenders"]) > 1]
+    names = [OURS, *_peers(rows)]
+    return [["operator", "tensor", "copy", *names]] + [
+        [row["operator"], _tensor(row), _microseconds(row["copy_seconds"])]
+        + [time(row, name) for name in names]
+        for row in rows
+    ]
+
+
 def sizes(rows: list[Row]) -> Table:
     scaled = {row["operator"] for row in _in(rows, "sizes")}
     counts = {row["shape"][0] for row in _in(rows, "sizes")}
@@ -110,7 +138,7 @@ def calls(rows: list[Row]) -> Table:
     return [["quickest", "median", "slowest"], [ends[0], middle, ends[1]]]
 
 
-VIEWS = {view.__name__: view for view in (operators, variations, sizes, calls)}
+VIEWS = {view.__name__: view for view in (operators, variations, further, small, sizes, calls)}
 
 
 def filled(page: str, runs: list[Run]) -> str:
