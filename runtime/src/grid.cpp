@@ -79,13 +79,6 @@ Operand& Grid::add_shared(const hq_tensor& tensor) {
   return operand;
 }
 
-int64_t Grid::size(int dim) const {
-  if (dim >= kBatchDim) return batch_sizes_[dim];
-  int64_t largest = 0;
-  for (const Extent& extent : extents()) largest = std::max(largest, extent.sizes[dim]);
-  return largest;
-}
-
 bool Grid::is_empty() const {
   const auto has_elements = [](const Extent& extent) {
     return extent.sizes[kBlockDim] > 0 && extent.sizes[kRowDim] > 0;
@@ -142,6 +135,7 @@ void Grid::remove_dim(int dim) {
 void Grid::merge_from(int first) {
   if (is_empty()) return;
   int live = dims_;
+  while (live > first && size(live - 1) == 1) live--;  // These have nothing to add.
   for (int inner = first; inner + 1 < live;) {
     if (!can_merge(inner)) {
       inner++;

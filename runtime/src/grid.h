@@ -4,6 +4,7 @@
 
 #include <halquant/halquant.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -98,7 +99,12 @@ class Grid {
   // Whether a kernel that takes blocks in groups would mostly work on padding.
   bool has_lone_blocks() const { return has_lone_blocks_; }
   int dims() const { return dims_; }
-  int64_t size(int dim) const;
+  int64_t size(int dim) const {
+    if (dim >= kBatchDim) return batch_sizes_[dim];
+    int64_t largest = 0;
+    for (const Extent& extent : extents_) largest = std::max(largest, extent.sizes[dim]);
+    return largest;
+  }
   bool is_empty() const;
   std::span<const Operand> operands() const { return {operands_.data(), operand_count_}; }
   std::span<const Extent> extents() const { return {extents_.data(), extent_count_}; }

@@ -37,13 +37,14 @@ int alignment_of(const Grid& grid, Operand::Kind kind) {
   for (const Operand& operand : grid.operands()) {
     if (operand.kind != kind) continue;
     const bool is_dense = kind == Operand::Kind::kDense;
-    uint64_t offsets = reinterpret_cast<uintptr_t>(operand.data) / operand.element_bytes;
+    const int shift = std::countr_zero(static_cast<unsigned>(operand.element_bytes));
+    uint64_t offsets = reinterpret_cast<uintptr_t>(operand.data) >> shift;
     if (!is_dense) offsets |= operand.column_stride;
     for (int dim = 0; dim < grid.dims(); dim++) {
       if (grid.size(dim) > 1 && (is_dense || dim != kRowDim)) offsets |= operand.strides[dim];
     }
     // No access is wider than 16 bytes.
-    bits |= offsets % (16 / operand.element_bytes);
+    bits |= offsets & (15U >> shift);
     if (!is_dense) bits |= grid.extents()[0].sizes[kRowDim];
   }
   return 1 << std::countr_zero(bits);
@@ -112,13 +113,11 @@ Piece task_piece(const Grid& grid, Piece piece, int64_t elements) {
 class Run {
  public:
   Run(const Kernel& kernel, const Grid& grid, std::initializer_list<const void*> scalars,
-      const Piece& piece)
-      : kernel_(kernel),
-        grid_(grid),
-        scalars_(scalars),
-        piece_(piece),
-        alignment_(alignment_of(grid, Operand::Kind::kDense)) {
-    for (int dim = 0; dim < grid.dims(); dim++) pieces_ *= ceil_div(grid.size(dim), step(dim));
+      const Piece& piece, int alignment = 1)
+      : kernel_(kernel), grid_(grid), scalars_(scalars), piece_(piece), alignment_(alignment) {
+    for (int dim = 0; dim < grid.dims(); dim++) {
+      if (grid.size(dim) > step(dim)) pieces_ *= ceil_div(grid.size(dim), step(dim));
+    }
   }
 
   int64_t pieces() const { return pieces_; }
@@ -204,7 +203,7 @@ class Run {
   const Grid& grid_;
   std::initializer_list<const void*> scalars_;
   Piece piece_;
-  int32_t alignment_;
+  int32_t alignment_;  // Only CUDA kernels read it.
   int64_t pieces_ = 1;
 };
 
@@ -241,7 +240,10 @@ void launch_on_cpu(const hq_context& context, const Kernel& kernel, const Grid& 
   observe(context, kernel);
   threads = std::min(threads, shared.run.pieces());
   if (threads <= 1) {
-    work(&shared);
+    const cpu::DefaultFloatMode mode;
+    for (int64_t index = 0; index < shared.run.pieces(); index++) {
+      shared.run.run_piece(index, nullptr);
+    }
     return;
   }
   const hq_executor executor = context.executor != nullptr ? context.executor : cpu::run_on_pool;
@@ -253,7 +255,8 @@ void launch_on_cpu(const hq_context& context, const Kernel& kernel, const Grid& 
 
 void launch_on_cuda(const hq_context& context, const Kernel& kernel, const Grid& grid,
                     std::initializer_list<const void*> scalars) {
-  const Run run(kernel, grid, scalars, largest_piece(grid, HQ_CUDA));
+  const Run run(kernel, grid, scalars, largest_piece(grid, HQ_CUDA),
+                alignment_of(grid, Operand::Kind::kDense));
   cuda::Launcher launcher{kernel, cuda::device(context.device.index), context.stream};
   const cuda::ContextScope scope(launcher.device);
   for (int64_t index = 0; index < run.pieces(); index++) {

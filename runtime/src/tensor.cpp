@@ -7,18 +7,6 @@
 namespace hq {
 namespace {
 
-// In the order of the HQ_ constants, from 1.
-constexpr std::array<DTypeInfo, 8> kDTypes{{
-    {"f32", 4, 0, 0},
-    {"f16", 2, 0, 0},
-    {"bf16", 2, 0, 0},
-    {"e4m3", 1, 448, 448},
-    {"e5m2", 1, 57344, 57344},
-    {"hif8", 1, 32768, 15},  // Precise only near 1.
-    {"int8", 1, 127, 127},
-    {"int32", 4, 0, 0},
-}};
-
 // Beyond any memory, and far enough from 2^63 for rounding up and for sums over the dimensions.
 constexpr int64_t kMaxCount = int64_t{1} << 56;
 
@@ -46,10 +34,6 @@ void check_sizes(const char* name, const Shape& shape) {
 }
 
 }  // namespace
-
-const DTypeInfo* find_dtype(hq_dtype dtype) {
-  return dtype >= 1 && std::cmp_less_equal(dtype, kDTypes.size()) ? &kDTypes[dtype - 1] : nullptr;
-}
 
 void check_device(const char* name, hq_device device) {
   if (device.type < HQ_CPU || device.type > HQ_ASCEND) {

@@ -9,6 +9,7 @@
 #include <initializer_list>
 #include <ostream>
 #include <span>
+#include <utility>
 
 namespace hq {
 
@@ -19,10 +20,24 @@ struct DTypeInfo {
   float default_scale_max;  // What a block's largest element is scaled to.
 };
 
-// NULL for an unknown dtype.
-const DTypeInfo* find_dtype(hq_dtype dtype);
+// In the order of the HQ_ constants, from 1.
+inline constexpr std::array<DTypeInfo, 8> kDTypes{{
+    {"f32", 4, 0, 0},
+    {"f16", 2, 0, 0},
+    {"bf16", 2, 0, 0},
+    {"e4m3", 1, 448, 448},
+    {"e5m2", 1, 57344, 57344},
+    {"hif8", 1, 32768, 15},  // Precise only near 1.
+    {"int8", 1, 127, 127},
+    {"int32", 4, 0, 0},
+}};
 
-inline int element_bytes(const hq_tensor& tensor) { return find_dtype(tensor.dtype)->bytes; }
+// NULL for an unknown dtype.
+inline const DTypeInfo* find_dtype(hq_dtype dtype) {
+  return dtype >= 1 && std::cmp_less_equal(dtype, kDTypes.size()) ? &kDTypes[dtype - 1] : nullptr;
+}
+
+inline int element_bytes(const hq_tensor& tensor) { return kDTypes[tensor.dtype - 1].bytes; }
 
 constexpr std::array<hq_dtype, 3> kFloats{HQ_F32, HQ_F16, HQ_BF16};
 constexpr std::array<hq_dtype, 4> kFormats{HQ_E4M3, HQ_E5M2, HQ_HIF8, HQ_INT8};

@@ -120,7 +120,7 @@ void make_groups_rows(Tensors& tensors, int64_t group_size) {
   }
 }
 
-void run(const hq_context& context, Grid grid, const Settings& settings, const Tensors& tensors) {
+void run(const hq_context& context, Grid&& grid, const Settings& settings, const Tensors& tensors) {
   grid.add_per_block(tensors.scale);
   grid.add_per_block(tensors.offset.value_or(tensors.scale));
   grid.add_dense(tensors.weight);
