@@ -114,7 +114,7 @@ def test_a_search_keeps_its_budget_and_resumes(tmp_path):
 
 def test_cuda_candidates_are_built_without_a_gpu(tmp_path):
     work = Work(tmp_path, "cuda_sm89")
-    Builder(BUILD, work, {}, ["registers", "steps", "vectors"]).build_next(KERNEL)
+    Builder(BUILD, work, {}, ["registers", "steps", "turns"]).build_next(KERNEL)
     libraries = work.plans[KERNEL].libraries
     assert libraries.keys() == {"", "threads:64", "threads:128", "threads:512"}
 
