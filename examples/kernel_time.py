@@ -30,11 +30,8 @@ def mean_microseconds(function: Callable[[Tensor], object], x: Tensor) -> float:
             filler.zero_()
             function(copies[call % 3])
         torch.cuda.synchronize()
-    kernels = [
-        event
-        for event in trace.events()
-        if event.device_type == torch.autograd.DeviceType.CUDA and "FillFunctor" not in event.name
-    ]
+    on_gpu = [event for event in trace.events() if event.device_type.name == "CUDA"]
+    kernels = [event for event in on_gpu if "FillFunctor" not in event.name]
     if not kernels:
         raise RuntimeError("CUPTI recorded no kernel")
     return float(sum(event.device_time for event in kernels)) / CALLS

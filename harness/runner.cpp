@@ -45,7 +45,7 @@ std::vector<std::vector<double>> time_in_turns(Device& device, const std::vector
   const auto deadline = Clock::now() + std::chrono::duration<double>(effort.seconds);
   std::vector<size_t> order(steps.size());
   std::iota(order.begin(), order.end(), 0);
-  std::mt19937 random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): every run has the same orders
+  std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): the same in every run
   for (size_t round = 0; round < effort.rounds || Clock::now() < deadline; round++) {
     std::vector<Step> sequence;
     for (const size_t step : order) {
