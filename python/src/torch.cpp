@@ -85,6 +85,8 @@ class Torch final : public Framework {
         static_cast<const Torch&>(torch()).raw_delete_(reinterpret_cast<uintptr_t>(data));
       } catch (nb::python_error& error) {
         error.discard_as_unraisable("freeing halquant's workspace");
+      } catch (...) {
+        PyErr_Clear();  // Only the workspace is lost.
       }
     });
   }
