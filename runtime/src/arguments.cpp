@@ -56,10 +56,7 @@ void check_rank(const char* name, const hq_tensor& tensor, int least, int most) 
 }
 
 void check_shape(const char* name, const hq_tensor& tensor, const Shape& expected) {
-  bool is_same = tensor.rank == expected.rank();
-  for (int dim = 0; is_same && dim < tensor.rank; dim++)
-    is_same = tensor.sizes[dim] == expected[dim];
-  if (!is_same) {
+  if (Shape(tensor) != expected) {
     fail(HQ_ERROR_VALUE, name, " has shape ", Shape(tensor), "; it must be ", expected);
   }
 }

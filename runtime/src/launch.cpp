@@ -240,10 +240,7 @@ void launch_on_cpu(const hq_context& context, const Kernel& kernel, const Grid& 
   observe(context, kernel);
   threads = std::min(threads, shared.run.pieces());
   if (threads <= 1) {
-    const cpu::DefaultFloatMode mode;
-    for (int64_t index = 0; index < shared.run.pieces(); index++) {
-      shared.run.run_piece(index, nullptr);
-    }
+    work(&shared);
     return;
   }
   const hq_executor executor = context.executor != nullptr ? context.executor : cpu::run_on_pool;
