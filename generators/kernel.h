@@ -165,9 +165,13 @@ class Kernel : public Halide::Generator<Operator> {
 
   std::unique_ptr<Schedule> make_schedule(Pattern pattern, const Space& covered) {
     knobs_ = std::make_shared<Knobs>(knobs);
-    const ScheduleRequest request{
-        pattern, covered, {max_width, aligned}, this->get_target(), storage_type(input).bytes(),
-        knobs_};
+    const ScheduleRequest request{pattern,
+                                  covered,
+                                  values.rows,
+                                  {max_width, aligned},
+                                  this->get_target(),
+                                  storage_type(input).bytes(),
+                                  knobs_};
     if (source_backend != nullptr) return source_backend->schedule(request);
     if (on_cuda()) return cuda_schedule(request);
     return on_arm() ? arm_schedule(request) : x86_schedule(request);

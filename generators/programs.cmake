@@ -19,7 +19,9 @@ add_library(halquant_generator_core OBJECT
   backend/prefetch.cpp
   backend/ptx.cpp
   backend/scalarize.cpp
+  backend/squares.cpp
   backend/tables.cpp
+  backend/tile_loops.cpp
   backend/x86.cpp
   main.cpp
   numerics/codecs.cpp

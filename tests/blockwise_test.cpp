@@ -72,6 +72,17 @@ TEST_P(Blockwise, EveryOptionWorksOnEveryShape) {
   }
 }
 
+// A CPU stops at the last row, and turns as many rows at once as a register has bytes.
+TEST_P(Blockwise, TheLastTileMayHaveAnyCountOfRows) {
+  for (const int64_t rows : {1, 15, 16, 17, 32, 33, 63, 64, 65, 127, 129, 160, 193}) {
+    for (const int64_t columns : {32, 200}) {
+      const Array x = normal(HQ_BF16, {rows, columns}, rows);
+      for (const hq_block method : kMethods) check(blockwise_case(x, both_pairs(method)));
+      check(quantize_case(x, quantize_options(kBlock128x128)));
+    }
+  }
+}
+
 TEST_P(Blockwise, QuantizesColumnsOfEveryCharacter) {
   for (const hq_dtype dtype : kFloatTypes) {
     for (const Shape& shape : {Shape{272, 400}, {259, 131}}) {

@@ -9,6 +9,8 @@
 
 namespace hq::gen {
 
+constexpr int kLineBytes = 64;  // Of a CPU's cache.
+
 // While each vector of `stage` is stored, `buffer` is fetched `distance` elements ahead of where
 // that store reads or writes it. A distance of 0 fetches nothing.
 struct Prefetch {
@@ -18,9 +20,24 @@ struct Prefetch {
   int cache_level;  // 1 or 2
 };
 
+// The loop of `stage` that never_partition() marks. In the expressions, the variable `member`
+// counts its turns, and any other is that of an enclosing loop.
+struct TileLoop {
+  struct Fetch {
+    std::string buffer;
+    Halide::Expr offset;  // In bytes.
+  };
+
+  std::string stage;
+  Halide::Expr turns;               // At most.
+  std::vector<Fetch> fetches = {};  // In each turn.
+  int cache_level = 2;
+};
+
 // What a schedule for a CPU decides, and Halide has no directive for.
 struct CpuLowering {
   std::vector<Prefetch> prefetches;
+  std::vector<TileLoop> tile_loops;
   bool shuffles_are_cheap = false;  // For in_lane_pairs().
 };
 
@@ -30,8 +47,19 @@ Halide::Internal::Stmt lower_for_cpu(const Halide::Internal::Stmt& stmt,
 Halide::Internal::Stmt add_prefetches(const Halide::Internal::Stmt& stmt,
                                       const std::vector<Prefetch>& prefetches);
 
+// `offset` counts bytes.
+Halide::Internal::Stmt prefetch(const std::string& buffer, const Halide::Expr& offset,
+                                int cache_level);
+
+Halide::Internal::Stmt rewrite_tile_loops(Halide::Internal::Stmt stmt,
+                                          const std::vector<TileLoop>& loops);
+
 // Gives the vectors that are stored cheaper changes of width.
 Halide::Internal::Stmt in_lane_pairs(const Halide::Internal::Stmt& stmt, bool shuffles_are_cheap);
+
+// Speeds up the interleaving of rows of this many bytes, if their count is a multiple of it too.
+constexpr int kSquareSide = 16;
+Halide::Internal::Stmt zip_squares(const Halide::Internal::Stmt& stmt);
 
 Halide::Internal::Stmt tune_for_x86(const Halide::Internal::Stmt& stmt,
                                     const Halide::Target& target);

@@ -29,33 +29,32 @@ class Prefetching : public ir::IRMutator {
     std::vector<ir::Stmt> steps;
     for (int lane = 0; lane < type.lanes(); lane += kLineBytes / type.bytes()) {
       const Expr ahead = dense_base(index) + wanted_.distance + lane;
-      steps.push_back(prefetch(wanted_.buffer, ahead * type.bytes()));
+      steps.push_back(prefetch(wanted_.buffer, ahead * type.bytes(), wanted_.cache_level));
     }
     steps.emplace_back(store);
     return ir::Block::make(steps);
   }
 
-  ir::Stmt prefetch(const std::string& buffer, const Expr& offset) const {
-    constexpr int kForReading = 0;
-    constexpr int kData = 1;
-    const int locality = wanted_.cache_level == 1 ? 3 : 2;
-    const Expr start = reinterpret(Halide::Int(64), ir::Variable::make(Halide::Handle(), buffer));
-    const Expr address = reinterpret(Halide::Handle(), start + offset);
-    return ir::Evaluate::make(ir::Call::make(Halide::Int(32), "llvm.prefetch.p0",
-                                             {address, kForReading, locality, kData},
-                                             ir::Call::Extern));
-  }
-
-  static constexpr int kLineBytes = 64;
   const Prefetch& wanted_;
 };
 
 }  // namespace
 
+ir::Stmt prefetch(const std::string& buffer, const Expr& offset, int cache_level) {
+  constexpr int kForReading = 0;
+  constexpr int kData = 1;
+  const int locality = cache_level == 1 ? 3 : 2;
+  const Expr start = reinterpret(Halide::Int(64), ir::Variable::make(Halide::Handle(), buffer));
+  const Expr address = reinterpret(Halide::Handle(), start + offset);
+  return ir::Evaluate::make(ir::Call::make(Halide::Int(32), "llvm.prefetch.p0",
+                                           {address, kForReading, locality, kData},
+                                           ir::Call::Extern));
+}
+
 ir::Stmt add_prefetches(const ir::Stmt& stmt, const std::vector<Prefetch>& prefetches) {
   ir::Stmt result = stmt;
-  for (const Prefetch& prefetch : prefetches) {
-    if (!ir::is_const_zero(prefetch.distance)) result = Prefetching(prefetch).mutate(result);
+  for (const Prefetch& wanted : prefetches) {
+    if (!ir::is_const_zero(wanted.distance)) result = Prefetching(wanted).mutate(result);
   }
   return result;
 }

@@ -41,7 +41,8 @@ class Affine : public Kernel<Affine> {
   }
 
   void generate() {
-    const Func parameters = read_parameters();
+    const Func given = read_channel();
+    const Func parameters = parameters_from(given);
     const Halide::Tuple channel(per_column ? parameters(i, b, 0, 0) : parameters(0, b, y, z));
     const Expr value = codecs().decode(input, padded(x)(i, b, y, z));
     const Expr q =
@@ -52,6 +53,7 @@ class Affine : public Kernel<Affine> {
 
     Stages stages;
     stages.streamed = {x};
+    stages.gathered = given;
     stages.parameters = {parameters};
     Expr answer = (clamped - (channel[kBefore] + channel[kAfter])) * channel[kScale];
     if (direction.is_backward()) {
@@ -65,7 +67,8 @@ class Affine : public Kernel<Affine> {
  private:
   enum Part { kScale, kInverse, kBefore, kAfter };
 
-  Func read_parameters() {
+  // Its scale and its zero point.
+  Func read_channel() {
     const auto read = [&](AnyTensor& tensor, const std::vector<DType>& dtypes, const Expr& fixed) {
       if (!per_column)
         return select(tensor.dtype == 0, fixed, number(tensor, dtypes, block_exists()));
@@ -74,9 +77,16 @@ class Affine : public Kernel<Affine> {
       return number(tensor, dtypes, i < columns_of(values, b),
                     cast<int64_t>(channel) * tensor.bits.dim(0).stride());
     };
-    const Expr step = plain_nan(read(scale, {DType::kF32}, fixed_scale));
-    const Expr zero =
-        plain_nan(read(zero_point, {DType::kInt32, DType::kF32, DType::kF16}, fixed_zero_point));
+    Func given("given");
+    given(i, b, y, z) = {
+        read(scale, {DType::kF32}, fixed_scale),
+        read(zero_point, {DType::kInt32, DType::kF32, DType::kF16}, fixed_zero_point)};
+    return given;
+  }
+
+  Func parameters_from(const Func& given) const {
+    const Expr step = plain_nan(given(i, b, y, z)[0]);
+    const Expr zero = plain_nan(given(i, b, y, z)[1]);
     // The zero point is added on one side of the rounding, and -0, which changes nothing, on the
     // other.
     const Expr nothing = from_bits(u32(0x80000000));

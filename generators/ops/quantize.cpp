@@ -42,8 +42,16 @@ class Quantize : public Kernel<Quantize> {
     stages_.streamed = {x};
 
     const Scoped scaling = scaling_for(*schedule, tiles ? Scope::kTile : Scope::kRow);
-    define_direct(scaling);
-    if (transposed) define_transposed(tiles ? scaling : scaling_for(*schedule, Scope::kColumn));
+    Func codes_to_turn("codes_to_turn");
+    // A tile has the same codes either way round.
+    const bool encodes_once = tiles && transposed && schedule->stores_codes_to_turn();
+    if (encodes_once) codes_to_turn(i, b, y, z) = code(scaling);
+    define_direct(scaling, encodes_once ? codes_to_turn(i, b, y, z) : code(scaling));
+    if (transposed) {
+      const Scoped turned = tiles ? scaling : scaling_for(*schedule, Scope::kColumn);
+      if (!encodes_once) codes_to_turn(i, b, y, z) = code(turned);
+      define_transposed(turned, codes_to_turn);
+    }
     finish(*schedule, stages_);
   }
 
@@ -94,19 +102,17 @@ class Quantize : public Kernel<Quantize> {
            (scope == Scope::kColumn ? i < columns_of(extent, b) : b < extent.blocks);
   }
 
-  void define_direct(const Scoped& scaling) {
+  void define_direct(const Scoped& scaling, const Expr& codes) {
     const Expr wanted = transposed ? inside() && !transposed_only : inside();
-    (*direct_.codes)(i, b, y, z) = store_if(wanted, code(scaling));
+    (*direct_.codes)(i, b, y, z) = store_if(wanted, codes);
     set_layout(*direct_.codes, kDenseColumns);
     stages_.elements = {*direct_.codes};
 
     define_scales(direct_, scales_extent, scaling, Scope::kRow, 1);
   }
 
-  void define_transposed(const Scoped& scaling) {
+  void define_transposed(const Scoped& scaling, const Func& codes) {
     const Expr wanted = y < select(i < columns_of(values, b), values.rows, 0);
-    Func codes("codes_to_turn");
-    codes(i, b, y, z) = code(scaling);
     (*transposed_.codes)(i, b, y, z) = store_if(wanted, codes(i, b, y, z));
     set_layout(*transposed_.codes, kDenseRows);
     stages_.transposed = {{*transposed_.codes, codes}};

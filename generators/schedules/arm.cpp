@@ -11,8 +11,6 @@ std::unique_ptr<Schedule> arm_schedule(const ScheduleRequest& request) {
       // One register of scales. A small group also stays in the first-level cache of a small core.
       .group = 4,
       .narrow_group = 8,
-      // Sixteen rows of codes, and as many registers again to zip them into.
-      .square = 16,
       // ARM's prefetchers follow a stream across pages. Only tiles, whose rows lie apart, need
       // help.
       .stream_ahead = 0,

@@ -54,6 +54,7 @@ struct Stages {
   std::vector<Halide::ImageParam> streamed;     // The large inputs.
   std::vector<Halide::ImageParam> by_products;  // Large outputs that the terms of a sum write.
   std::vector<Func> parameters;                 // Read from small tensors, an element at a time.
+  Func gathered;                                // In a column map, this does that reading for them.
   std::vector<Scoped> shared;                   // Computed once, and used by many elements.
   std::vector<Func> elements;                   // Outputs laid out as the input is.
   std::vector<Transposed> transposed;
@@ -94,6 +95,9 @@ class Schedule {
     throw std::logic_error("this access pattern has no sum");
   }
 
+  // Whether the source of a Transposed is kept as it lies, so that other stages can read it.
+  virtual bool stores_codes_to_turn() const { return false; }
+
   virtual void apply(const Stages& stages) = 0;
 
   // After apply(). Halide's own prefetch() is non-temporal, and does not take outputs.
@@ -104,6 +108,7 @@ class Schedule {
 struct ScheduleRequest {
   Pattern pattern;
   Space space;
+  Expr value_rows;  // Any further rows of the space are padding.
   SizeClass size_class;
   Halide::Target target;
   int input_bytes;  // Of an element of the large inputs.

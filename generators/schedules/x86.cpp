@@ -15,7 +15,6 @@ std::unique_ptr<Schedule> x86_schedule(const ScheduleRequest& request) {
       .float_lanes = float_lanes,
       .group = 8,
       .narrow_group = std::max(float_lanes, 8),
-      .square = 16,
       // The hardware's own prefetching stops at every page.
       .stream_ahead = 2048,
       .shuffles_are_cheap = request.knobs->get("shuffle", shuffles ? 1 : 0, {0, 1}) != 0,

@@ -32,9 +32,13 @@ class ColumnMapSchedule : public CpuSchedule {
       prefetch(first.name(), input.name(), times(rows_ahead, input.dim(2).stride()));
     }
     prefetch_output(first, times(rows_ahead, first.output_buffer().dim(2).stride()));
-    for (Func parameters : stages.parameters) {
-      with_extents(parameters, space_.width, 1, 1).bound_storage(i, kMaxColumnMapWidth);
-      parameters.compute_at(first, b).store_in(MemoryType::Stack);
+    const auto per_block = [&](const Func& func) {
+      with_extents(func, space_.width, 1, 1).bound_storage(i, kMaxColumnMapWidth);
+      return Func(func).compute_at(first, b).store_in(MemoryType::Stack);
+    };
+    per_block(stages.gathered);
+    for (const Func& parameters : stages.parameters) {
+      per_block(parameters).vectorize(i, choices_.float_lanes, kWhole);
     }
   }
 };

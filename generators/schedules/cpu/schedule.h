@@ -21,7 +21,6 @@ struct CpuChoices {
   int float_lanes;   // Floats in a register.
   int group;         // Blocks of 128 or more whose scales are worked out together.
   int narrow_group;  // The same for narrower blocks.
-  int square;        // The side of what is transposed in registers.
   int stream_ahead;  // Elements by which a stream is fetched early; 0 leaves that to the hardware.
   bool shuffles_are_cheap = false;
 };
@@ -47,10 +46,11 @@ class CpuSchedule : public Schedule {
     lanes_ = knobs_->get("lanes", choices.lanes, {16, 32, 64});
     if (max_width > 0) lanes_ = std::min(lanes_, max_width);
     cache_level_ = knobs_->get("cache_level", 2, {1, 2});
+    lowering_.shuffles_are_cheap = choices.shuffles_are_cheap;
     space_.width = max_width > 0 ? max_width : round_up(space_.width, lanes_);
   }
 
-  CpuLowering cpu_lowering() const override { return {prefetches_, choices_.shuffles_are_cheap}; }
+  CpuLowering cpu_lowering() const override { return lowering_; }
 
  protected:
   // In elements.
@@ -61,7 +61,7 @@ class CpuSchedule : public Schedule {
   bool unrolls() const { return knobs_->get("unroll", 1, {0, 1}) != 0; }
 
   void prefetch(const std::string& stage, const std::string& buffer, const Expr& distance) {
-    prefetches_.push_back({stage, buffer, distance, cache_level_});
+    lowering_.prefetches.push_back({stage, buffer, distance, cache_level_});
   }
 
   void prefetch_inputs(const Stages& stages, const Expr& distance) {
@@ -105,14 +105,13 @@ class CpuSchedule : public Schedule {
   CpuChoices choices_;
   std::shared_ptr<Knobs> knobs_;
   int lanes_;
+  int cache_level_;
+  CpuLowering lowering_;
 
  private:
   int ahead(const std::string& knob) const {
     return knobs_->get(knob, choices_.stream_ahead, {0, 512, 2048, 8192});
   }
-
-  int cache_level_;
-  std::vector<Prefetch> prefetches_;
 };
 
 std::unique_ptr<Schedule> map_schedule(const ScheduleRequest& request, const CpuChoices& choices);
