@@ -1,4 +1,5 @@
 // The operators that are given their scales: QAT, affine fake quantization and RMSNorm.
+#include <algorithm>
 #include <utility>
 
 #include "harness/operators.h"
@@ -13,6 +14,7 @@ enum class Direction { kForward, kBackward };
 
 // So that one operator serves every shape.
 int64_t largest_divisor(int64_t number, int64_t limit) {
+  limit = std::clamp<int64_t>(number, 1, limit);
   while (number % limit != 0) limit--;
   return limit;
 }

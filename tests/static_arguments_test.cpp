@@ -152,11 +152,13 @@ TEST_P(StaticArguments, AZeroPointOutOfRangeIsRefusedOnTheCpuAlone) {
       check_each(affine_cases(in, bytes));
       in.zero_point.set_value(39, zero_point);
       for (const Case& pass : affine_cases(in, bytes)) {
-        Trial trial(context, pass.with_strides("zero_point", {2}));
-        if (context.device.type == HQ_CPU) {
-          expect_refusal(trial, HQ_ERROR_VALUE, "zero_point");
-        } else {
-          check(trial);
+        for (const int64_t stride : {1, 2}) {
+          Trial trial(context, pass.with_strides("zero_point", {stride}));
+          if (context.device.type == HQ_CPU) {
+            expect_refusal(trial, HQ_ERROR_VALUE, "zero_point");
+          } else {
+            check(trial);
+          }
         }
       }
     }

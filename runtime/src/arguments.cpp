@@ -93,13 +93,14 @@ const hq_tensor& Arguments::add(const char* name, const hq_tensor* given,
                                 std::span<const hq_dtype> allowed, Layout layout, bool is_output) {
   const hq_tensor& tensor = require(name, given);
   check_dtype(name, tensor.dtype, allowed);
-  entries_.at(count_++) = {name, &tensor, check_description(name, tensor), is_output};
-  if (is_empty(tensor)) return tensor;
+  const ByteRange range = check_description(name, tensor);
+  entries_.at(count_++) = {name, &tensor, range, is_output};
+  if (range.is_empty()) return tensor;
 
   if (tensor.data == nullptr) {
     fail(HQ_ERROR_VALUE, name, ".data is NULL, but its shape is ", Shape(tensor));
   }
-  if (reinterpret_cast<uintptr_t>(tensor.data) % element_bytes(tensor) != 0) {
+  if ((reinterpret_cast<uintptr_t>(tensor.data) & (element_bytes(tensor) - 1)) != 0) {
     fail(HQ_ERROR_LAYOUT, name, ".data is ", tensor.data, "; it must be aligned to ",
          element_bytes(tensor), " bytes");
   }
@@ -130,9 +131,9 @@ hq_context Arguments::finish() const {
   }
   for (size_t n = 0; n < count_; n++) {
     const Entry& entry = entries[n];
-    if (is_empty(*entry.tensor)) continue;
+    if (entry.range.is_empty()) continue;
     for (const Entry& earlier : entries.first(n)) {
-      if ((entry.is_output || earlier.is_output) && !is_empty(*earlier.tensor) &&
+      if ((entry.is_output || earlier.is_output) && !earlier.range.is_empty() &&
           may_overlap(*earlier.tensor, earlier.range, *entry.tensor, entry.range)) {
         fail(HQ_ERROR_VALUE, entry.name, " overlaps ", earlier.name,
              "; an output must not share memory with another argument");

@@ -70,6 +70,7 @@ Piece largest_piece(const Grid& grid, hq_device_type device_type) {
   Piece piece{};
   for (int dim = 0; dim < 3; dim++) {
     piece[dim] = std::min(grid.size(dim), kMaxSize);
+    if (piece[dim] == 1) continue;
     const int64_t step = dim == kRowDim ? grid.rows_a_step() : 1;
     for (const Operand& operand : grid.operands()) {
       if (std::abs(operand.strides[dim]) > kMaxStride) piece[dim] = std::min(piece[dim], step);

@@ -21,14 +21,15 @@ void check_rank(const char* name, int32_t rank) {
   }
 }
 
-void check_sizes(const char* name, const Shape& shape) {
+void check_sizes(const char* name, std::span<const int64_t> sizes) {
   int64_t count = 1;
-  for (int dim = 0; dim < shape.rank(); dim++) {
-    if (shape[dim] < 0) {
-      fail(HQ_ERROR_VALUE, name, " has shape ", shape, "; sizes must not be negative");
+  for (const int64_t size : sizes) {
+    if (size < 0) {
+      fail(HQ_ERROR_VALUE, name, " has shape ", Shape(sizes), "; sizes must not be negative");
     }
-    if (!product_fits(count, std::max<int64_t>(shape[dim], 1), count)) {
-      fail(HQ_ERROR_VALUE, name, " has shape ", shape, "; the product of its sizes overflows 2^56");
+    if (!product_fits(count, std::max<int64_t>(size, 1), count)) {
+      fail(HQ_ERROR_VALUE, name, " has shape ", Shape(sizes),
+           "; the product of its sizes overflows 2^56");
     }
   }
 }
@@ -52,7 +53,7 @@ ByteRange check_description(const char* name, const hq_tensor& tensor) {
     fail(HQ_ERROR_DTYPE, name, " has dtype ", tensor.dtype, ", which is unknown");
   }
   check_device(name, tensor.device);
-  check_sizes(name, Shape(tensor));
+  check_sizes(name, std::span(tensor.sizes, tensor.rank));
   if (is_empty(tensor)) return {};
 
   ByteRange elements{0, 1};
@@ -156,9 +157,9 @@ hq_status hq_tensor_init(hq_tensor* tensor, void* data, hq_dtype dtype, hq_devic
                          int32_t rank, const int64_t* sizes) {
   return hq::guarded(__func__, [&] {
     hq::check_rank("tensor", rank);
-    const hq::Shape shape(std::span(rank > 0 ? &hq::require("sizes", sizes) : sizes, rank));
+    const std::span shape(rank > 0 ? &hq::require("sizes", sizes) : sizes, rank);
     hq::check_sizes("tensor", shape);
-    hq_tensor result = hq::contiguous(dtype, device, shape);
+    hq_tensor result = hq::contiguous(dtype, device, hq::Shape(shape));
     result.data = data;
     hq::check_description("tensor", result);
     hq::require("tensor", tensor) = result;

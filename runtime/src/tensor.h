@@ -65,14 +65,20 @@ class Shape {
   explicit Shape(std::span<const int64_t> sizes) : rank_(static_cast<int>(sizes.size())) {
     std::ranges::copy(sizes, sizes_.begin());
   }
-  explicit Shape(const hq_tensor& tensor) : Shape(std::span(tensor.sizes, tensor.rank)) {}
+  // A copy of fixed length takes a few instructions. No size past the rank is ever used.
+  explicit Shape(const hq_tensor& tensor)
+      : sizes_(std::to_array(tensor.sizes)), rank_(tensor.rank) {}
 
   int rank() const { return rank_; }
   int64_t operator[](int dim) const { return sizes_[dim]; }
   // from_end(0) is the last size.
   int64_t& from_end(int dim) { return sizes_[rank_ - 1 - dim]; }
   Shape without_last() const { return Shape(std::span(sizes_.data(), rank_ - 1)); }
-  bool operator==(const Shape&) const = default;
+  bool operator==(const Shape& other) const {
+    bool equal = rank_ == other.rank_;
+    for (int dim = 0; equal && dim < rank_; dim++) equal = sizes_[dim] == other.sizes_[dim];
+    return equal;
+  }
 
  private:
   std::array<int64_t, HQ_MAX_RANK> sizes_{};
@@ -99,6 +105,8 @@ inline bool is_empty(const hq_tensor& tensor) {
 struct ByteRange {
   int64_t begin = 0;
   int64_t end = 0;
+
+  bool is_empty() const { return begin == end; }
 };
 
 // Checks all of a description but `data`: after this, no arithmetic on its sizes overflows.

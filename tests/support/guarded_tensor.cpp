@@ -69,6 +69,9 @@ hq_tensor tensor_of(const Operand& operand, hq_device device) {
   tensor.dtype = operand.values.dtype();
   tensor.rank = static_cast<int32_t>(operand.strides.size());
   tensor.device = device;
+  // A caller may leave anything past the rank.
+  std::ranges::fill(tensor.sizes, -77);
+  std::ranges::fill(tensor.strides, -99);
   std::ranges::copy(operand.values.shape(), tensor.sizes);
   std::ranges::copy(operand.strides, tensor.strides);
   return tensor;

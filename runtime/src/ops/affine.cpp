@@ -1,5 +1,7 @@
 // Affine fake quantization: by channel or by tensor, forward or backward.
+#include <algorithm>
 #include <cmath>
+#include <limits>
 #include <optional>
 
 #include "arguments.h"
@@ -61,7 +63,21 @@ double zero_point_at(const hq_tensor& tensor, int64_t channel) {
   return (bits & 0x8000) != 0 ? -size : size;
 }
 
+// The usual kind, in a loop that compilers vectorize: a small call has as many as it has values.
+bool are_int32_in_range(const hq_tensor& zero_point, int64_t quant_min, int64_t quant_max) {
+  if (zero_point.dtype != HQ_INT32 || zero_point.strides[0] != 1) return false;
+  int32_t least = std::numeric_limits<int32_t>::max();
+  int32_t most = std::numeric_limits<int32_t>::min();
+  for (const int32_t value :
+       std::span(static_cast<const int32_t*>(zero_point.data), zero_point.sizes[0])) {
+    least = std::min(least, value);
+    most = std::max(most, value);
+  }
+  return least >= quant_min && most <= quant_max;
+}
+
 void check_zero_points(const hq_tensor& zero_point, int64_t quant_min, int64_t quant_max) {
+  if (are_int32_in_range(zero_point, quant_min, quant_max)) return;
   for (int64_t channel = 0; channel < zero_point.sizes[0]; channel++) {
     if (const double value = zero_point_at(zero_point, channel);
         !is_in_range(value, quant_min, quant_max)) {
