@@ -45,11 +45,15 @@ install_python_packages() {
   echo "$wanted" >"$stamp"
 } >&2
 
-# Builds the CMake target $1 in build/.
-build() {
+install_build_tools() {
   install_debian_packages ca-certificates g++ python3-venv libbenchmark-dev libcli11-dev \
     libgmock-dev libgtest-dev nlohmann-json3-dev zlib1g-dev
   install_python_packages requirements-build.txt
+}
+
+# Builds the CMake target $1 in build/.
+build() {
+  install_build_tools
   # Once configured, the build notices changes by itself.
   if [[ ! -f $root/build/build.ninja ]]; then
     cmake -S "$root" --preset default

@@ -2,7 +2,6 @@
 // down their rows, and so must the results. The period is no power of two, so an offset that wraps
 // reads other values.
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 
 #include "harness/memory.h"
@@ -93,7 +92,7 @@ float number_in(const hq_tensor& tensor) {
 HQ_TARGET_SUITE(Huge);
 
 TEST_P(Huge, EveryOperatorPast2To31ElementsAtFullSize) {
-  if (std::getenv("HALQUANT_FULL_TESTS") == nullptr) GTEST_SKIP() << "run scripts/test full";
+  if (!runs_largest_cases()) GTEST_SKIP() << "run scripts/test full";
   const harness::Memory memory(context.device, size_t{13} << 30);
   const std::vector<Case> cases = every_operator(HQ_BF16, {kRows, kColumns});
   const std::vector<Case> doubled = every_operator(HQ_BF16, {2 * kRows, kColumns});

@@ -1,7 +1,5 @@
 // PyPTO's QAT cases, at full size and under its own rule.
 #include <cmath>
-#include <cstdlib>
-#include <string_view>
 
 #include "tests/support/autograd.h"
 #include "tests/support/fixture.h"
@@ -70,8 +68,7 @@ class Pypto : public TargetTest {
 class PyptoLargest : public Pypto {
  protected:
   void SetUp() override {
-    const char* wanted = std::getenv("HALQUANT_FULL_TESTS");
-    if (wanted == nullptr || std::string_view(wanted) != "1") GTEST_SKIP() << "scripts/test full";
+    if (!runs_largest_cases()) GTEST_SKIP() << "run scripts/test full";
     Pypto::SetUp();
   }
 };

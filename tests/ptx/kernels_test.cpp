@@ -34,8 +34,13 @@ HQ_INSTANTIATE_ON(Ptx, support::cuda_targets());
 TEST_P(Ptx, Assembles) {
   const auto ptxas = ptx::find_ptxas();
   if (!ptxas) GTEST_SKIP() << "there is no ptxas";
-  const Names kernels = support::kernels_of(GetParam());
+  Names kernels = support::kernels_of(GetParam());
   for (const std::string& kernel : kernels) ASSERT_TRUE(exists(file_of(kernel))) << file_of(kernel);
+  // A shared one is assembled for its owner.
+  std::erase_if(kernels, [](const std::string& kernel) {
+    return file_of(kernel).parent_path().filename() != GetParam();
+  });
+  ASSERT_FALSE(kernels.empty());
   constexpr int64_t kWorthAThread = 1 << 20;
   reference::parallel_for(std::ssize(kernels), kWorthAThread, [&](int64_t i) {
     EXPECT_TRUE(ptx::assembles(*ptxas, file_of(kernels[i]))) << kernels[i];

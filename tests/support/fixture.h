@@ -8,6 +8,7 @@
 #include <halquant/halquant.h>
 
 #include <any>
+#include <cstdlib>
 #include <functional>
 #include <set>
 #include <string>
@@ -20,6 +21,9 @@ namespace support {
 
 // In one test; a wrong kernel fails thousands of cases alike.
 inline constexpr int kFailuresShown = 5;
+
+// Whether `scripts/test full` has asked for the largest cases.
+inline bool runs_largest_cases() { return std::getenv("HALQUANT_FULL_TESTS") != nullptr; }
 
 std::vector<std::string> all_targets();
 std::vector<std::string> cpu_targets();
