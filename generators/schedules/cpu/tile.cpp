@@ -46,14 +46,16 @@ class TileSchedule : public CpuSchedule {
   // With transposed codes, one loop fetches the input and the next the outputs, so that memory is
   // never idle for long.
   void apply(const Stages& stages) override {
+    const int input_ahead = knobs_->get("input_tiles_ahead", 1, {0, 1, 2});
+    const int output_ahead = knobs_->get("output_tiles_ahead", 1, {0, 1, 2});
     Func first = by_tiles(stages.elements[0], width_, kTileSide);
-    Fetches fetches = later_tile(stages.streamed[0], "input_tiles_ahead");
+    Fetches fetches = later_tile(stages.streamed[0], input_ahead);
     for (const Transposed& turned : stages.transposed) {
-      along_rows(per_tile(turned.source, width_, kTileSide), y, std::move(fetches));
+      along_rows(per_tile(turned.source, width_, kTileSide), y, fetches);
       fetches = column_of_this_tile(turned.output.output_buffer());
       transpose(turned, first);
     }
-    const Fetches codes = later_tile(first.output_buffer(), "output_tiles_ahead");
+    const Fetches codes = later_tile(first.output_buffer(), output_ahead);
     fetches.insert(fetches.end(), codes.begin(), codes.end());
     along_rows(first, member, fetches);
 
@@ -114,8 +116,7 @@ class TileSchedule : public CpuSchedule {
   }
 
   // A row of it. Tiles follow each other across, and then down.
-  Fetches later_tile(const Halide::OutputImageParam& tensor, const std::string& knob) const {
-    const int ahead = knobs_->get(knob, 1, {0, 1, 2});
+  Fetches later_tile(const Halide::OutputImageParam& tensor, int ahead) const {
     const Expr wraps = b + ahead >= space_.blocks;
     const Expr block = b + ahead - select(wraps, space_.blocks, 0);
     const Expr row = select(wraps, tile + 1, tile) * kTileSide + member;
