@@ -14,7 +14,7 @@ using halquant::Tensor;
 using support::failed_with;
 using support::Shape;
 
-// Programs built against an earlier header depend on these.
+// abi/record.txt has every layout, but cannot be checked in a cross build.
 static_assert(sizeof(hq_tensor) == 152 && offsetof(hq_tensor, sizes) == 24);
 static_assert(offsetof(hq_context, stream) == 16 && offsetof(hq_context, observer_state) == 64);
 static_assert(offsetof(hq_quantize_options, scale_layout) == 32);

@@ -100,7 +100,6 @@ def quantize(
     *,
     scale_max=None,
     scale_layout="plain",
-    out=None,
 ):
     x = x.float()
     amax = _block_amax(x, block).maximum(torch.tensor(amax_floor, dtype=torch.float32))
@@ -122,10 +121,7 @@ def quantize(
     else:
         raise ValueError(f"no rule {rule!r}")
 
-    result = encode(scaled, format).contiguous(), _lay_out(scales, block, scale_layout)
-    if out is None:
-        return result
-    return tuple(given.copy_(made) for given, made in zip(out, result, strict=True))
+    return encode(scaled, format).contiguous(), _lay_out(scales, block, scale_layout)
 
 
 def _pack_ue8m0(scales):

@@ -33,10 +33,10 @@ std::ifstream open(const char* name) {
 }
 
 hq_dtype dtype_named(const std::string& name) {
-  static const std::map<std::string, hq_dtype> dtypes{
-      {"f32", HQ_F32},   {"f16", HQ_F16},   {"bf16", HQ_BF16}, {"e4m3", HQ_E4M3},
-      {"e5m2", HQ_E5M2}, {"hif8", HQ_HIF8}, {"int8", HQ_INT8}, {"int32", HQ_INT32}};
-  return dtypes.at(name);
+  for (hq_dtype dtype = HQ_F32; hq_dtype_name(dtype) != nullptr; dtype++) {
+    if (name == hq_dtype_name(dtype)) return dtype;
+  }
+  throw std::runtime_error("the goldens name an unknown dtype, " + name);
 }
 
 Array read_tensor(const json& entry, std::ifstream& data) {

@@ -73,7 +73,8 @@ def test_building_here_and_timing_elsewhere(tmp_path):
     other = "encode_f32_to_e5m2_any"
     Builder(BUILD, work, {}, ["lanes", *ALL_BUT_LANES]).build_next(other)
     crash = "int candidate_argv(void** arguments) { return *(volatile int*)0; }"
-    subprocess.run(["cc", "-shared", "-xc", "-", "-o", there / "crash.so"], input=crash, text=True)
+    compile_it = ["cc", "-shared", "-xc", "-", "-o", there / "crash.so"]
+    subprocess.run(compile_it, input=crash, text=True, check=True)
     libraries = work.plans[KERNEL].libraries
     libraries |= {"wrong:1": work.plans.pop(other).libraries[""], "crash:1": "crash.so"}
     work.save_plans()
