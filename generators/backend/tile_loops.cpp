@@ -23,6 +23,16 @@ ir::Stmt each_step(const ir::Stmt& body, const std::function<ir::Stmt(const ir::
   return change(body);
 }
 
+// A choice on the kernel's flags leaves the loop only if nothing stands beside it.
+ir::Stmt preceded(const ir::Stmt& step, std::vector<ir::Stmt> before) {
+  if (const auto* choice = step.as<ir::IfThenElse>(); choice && choice->else_case.defined()) {
+    return ir::IfThenElse::make(choice->condition, preceded(choice->then_case, before),
+                                preceded(choice->else_case, before));
+  }
+  before.push_back(step);
+  return ir::Block::make(before);
+}
+
 class Rewriting : public ir::IRMutator {
  public:
   explicit Rewriting(const TileLoop& wanted) : wanted_(wanted) {}
@@ -54,13 +64,12 @@ class Rewriting : public ir::IRMutator {
     size_t reached = 0;
     size_t fetched = 0;
     return each_step(body, [&](const ir::Stmt& step) {
-      std::vector<ir::Stmt> block;
+      std::vector<ir::Stmt> due;
       for (reached++; fetched * steps < reached * wanted_.fetches.size(); fetched++) {
         const auto& [buffer, offset] = wanted_.fetches[fetched];
-        block.push_back(prefetch(buffer, ir::substitute(variables_, offset), wanted_.cache_level));
+        due.push_back(prefetch(buffer, ir::substitute(variables_, offset), wanted_.cache_level));
       }
-      block.push_back(step);
-      return ir::Block::make(block);
+      return preceded(step, due);
     });
   }
 
