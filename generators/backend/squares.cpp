@@ -1,5 +1,5 @@
 // Transposes bytes with the one shuffle that every CPU has: zipping the halves of 16-byte lanes.
-// Left to LLVM, a square of 16x16 takes up to eight times as many instructions.
+// Left to LLVM, a square of 16x16 takes three to four times as many instructions on AVX.
 #include <vector>
 
 #include "backend/backends.h"
