@@ -78,12 +78,9 @@ class Nest {
   }
 
   void add(const std::string& buffer, const Expr& index, const Expr& value) {
-    const ir::Call* also = as_marker(value, kAlsoStore);
-    assignments.push_back({buffer, index, also != nullptr ? also->args[0] : value});
-    if (also == nullptr) return;
-    const auto* element = also->args[3].as<ir::Load>();
-    if (element == nullptr) refuse("also_store_if() needs an element of an input", value);
-    add(element->name, element->index, store_if(also->args[1], also->args[2]));
+    const std::optional<WithByProduct> both = as_with_by_product(value);
+    assignments.push_back({buffer, index, both ? both->value : value});
+    if (both) add(both->element->name, both->element->index, both->by_product);
   }
 
   Lets lets_;

@@ -66,14 +66,13 @@ class StoreIsolator : public ir::IRMutator {
 
   ir::Stmt visit(const ir::Store* store) override {
     const Expr value = expanded(store->value);
-    const ir::Call* also = as_marker(value, kAlsoStore);
-    if (also == nullptr) return branch(*store, expanded(store->index), value);
-    const auto* element = also->args[3].as<ir::Load>();
-    if (element == nullptr) refuse("also_store_if() needs an element of an input", value);
+    const std::optional<WithByProduct> both = as_with_by_product(value);
+    if (!both) return branch(*store, expanded(store->index), value);
+    const ir::Load& element = *both->element;
     const ir::Stmt by_product =
-        ir::Store::make(element->name, store_if(also->args[1], also->args[2]), element->index,
-                        element->param, element->predicate, element->alignment);
-    return ir::Block::make(branch(*store, expanded(store->index), also->args[0]), by_product);
+        ir::Store::make(element.name, both->by_product, element.index, element.param,
+                        element.predicate, element.alignment);
+    return ir::Block::make(branch(*store, expanded(store->index), both->value), by_product);
   }
 
   ir::Stmt visit(const ir::IfThenElse* test) override {
@@ -126,6 +125,14 @@ std::optional<MaskedStore> as_masked_store(const ir::Store& store) {
   const Expr index = call->args.size() > 2 ? call->args[2] : store.index;
   if (!dense_base(index).defined()) refuse("a masked store must be dense", index);
   return MaskedStore{call->args[0], index, call->args[1]};
+}
+
+std::optional<WithByProduct> as_with_by_product(const Expr& expr) {
+  const ir::Call* call = as_marker(expr, kAlsoStore);
+  if (call == nullptr) return std::nullopt;
+  const auto* element = call->args[3].as<ir::Load>();
+  if (element == nullptr) refuse("also_store_if() needs an element of an input", expr);
+  return WithByProduct{call->args[0], store_if(call->args[1], call->args[2]), element};
 }
 
 Expr dense_base(const Expr& index) {

@@ -27,9 +27,17 @@ struct MaskedStore {
   Expr value;
 };
 
+// An also_store_if(): its own value, and the store_if() that goes to `element`.
+struct WithByProduct {
+  Expr value;
+  Expr by_product;
+  const ir::Load* element;
+};
+
 const ir::Call* as_marker(const Expr& expr, const char* name);
 std::optional<MaskedLoad> as_masked_load(const Expr& expr);
 std::optional<MaskedStore> as_masked_store(const ir::Store& store);
+std::optional<WithByProduct> as_with_by_product(const Expr& expr);
 
 // The first index of an access to consecutive elements; undefined for any other vector.
 Expr dense_base(const Expr& index);
