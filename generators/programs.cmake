@@ -40,6 +40,11 @@ target_include_directories(halquant_generator_core PUBLIC
 target_link_libraries(halquant_generator_core PUBLIC Halide::Halide)
 # Their time goes into libHalide, so optimising them would only slow the build.
 target_compile_options(halquant_generator_core PUBLIC -O0)
+# libHalide would take their unoptimised copies of templates for its own, so they export nothing.
+# Then they must also hold no copies of its variables, which -fPIC sees to.
+target_compile_options(halquant_generator_core PUBLIC -fPIC)
+target_link_options(halquant_generator_core INTERFACE
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/no_exports.map")
 target_precompile_headers(halquant_generator_core PRIVATE <Halide.h>)
 
 add_custom_target(halquant_generators)
