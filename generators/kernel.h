@@ -171,6 +171,7 @@ class Kernel : public Halide::Generator<Operator> {
                                   {max_width, aligned},
                                   this->get_target(),
                                   storage_type(input).bytes(),
+                                  Codecs::works_in_bytes(output),
                                   knobs_};
     if (source_backend != nullptr) return source_backend->schedule(request);
     if (on_cuda()) return cuda_schedule(request);

@@ -7,6 +7,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
 add_library(halquant_generator_core OBJECT
   backend/barriers.cpp
+  backend/byte_pairs.cpp
   backend/cpu.cpp
   backend/cuda.cpp
   backend/cuda_choices.cpp

@@ -57,6 +57,9 @@ Halide::Internal::Stmt rewrite_tile_loops(Halide::Internal::Stmt stmt,
 // Gives the vectors that are stored cheaper changes of width.
 Halide::Internal::Stmt in_lane_pairs(const Halide::Internal::Stmt& stmt, bool shuffles_are_cheap);
 
+// The same for bytes that are worked out from several parts of 16-bit lanes.
+Halide::Internal::Stmt in_byte_pairs(const Halide::Internal::Stmt& stmt);
+
 // Speeds up the interleaving of rows of this many bytes, if their count is a multiple of it too.
 constexpr int kSquareSide = 16;
 Halide::Internal::Stmt zip_squares(const Halide::Internal::Stmt& stmt);

@@ -58,30 +58,44 @@ Expr encode_int8(const Expr& value) {
   return cast<uint8_t>(to_bits(max(min(value, 127.F), -128.F) + 0x1.8p23F));
 }
 
+// All of a float that HiFloat8 sees, since its ties go away from zero. A vector holds more bytes
+// than anything else.
+struct TopBytes {
+  explicit TopBytes(const Expr& value)
+      : coarse(cast<uint8_t>(high_half(value) >> 8)), fine(cast<uint8_t>(high_half(value) >> 3)) {}
+
+  // Half the biased exponent.
+  Expr size() const { return magnitude(coarse); }
+
+  // The same in the next group of eight, if half a binade more would carry out of `fine`.
+  Expr raised() const { return size() + reinterpret<int8_t>(saturating_sub(fine, u8(0xF7))); }
+
+  Expr is_quiet_nan() const { return raised() < 0; }
+
+  Expr coarse;  // The sign, and seven bits of the exponent.
+  Expr fine;    // The last four bits of the exponent, and the first four of the mantissa.
+};
+
 // HiFloat8 has three mantissa bits near 1, two from the fourth binade on either side, and one from
 // the eighth. Halving the distance from 1.5 beyond each of those knees makes all steps equally
-// long, so that one addition rounds. Ties go away from zero, so the low half of the float never
-// matters.
-Expr encode_hif8(const Expr& value) {
-  const auto binade = [](int exponent) { return (127 + exponent) << 7; };
-  const Expr top = high_half(value);
-  const Expr size = magnitude(top);
-  const Expr centred = clamp(size, binade(-15), binade(15)) - (binade(0) + 64);
-  const Expr below = centred >> 15;
-  Expr distance = centred ^ below;
-  for (const int knee : {448, 704}) {
-    const Expr halved = rounding_halving_add(reinterpret<uint16_t>(distance), u16(knee - 1));
-    distance = min(distance, reinterpret<int16_t>(halved));
+// long, so that one addition rounds.
+Expr encode_hif8(const TopBytes& top) {
+  const auto under = [](const Expr& size, int exponent) { return size < (127 + exponent) / 2; };
+  const Expr place = top.fine + 8;  // In sixteenths of a binade from 1.5, modulo 256.
+  const Expr below = select(under(top.raised(), 1), u8(0xFF), u8(0));
+  Expr distance = min(place ^ below, 247);
+  for (const int knee : {56, 88}) {
+    distance = min(distance, rounding_halving_add(distance, u8(knee - 1)));
   }
-  const Expr rank = ((distance + 72) >> 4) + below;
+  const Expr rank = rounding_halving_add(distance, u8(8)) + below;
   const Expr precision = rank & 0x30;
   // Below, the exponent gets its sign, and the mantissa counts against the distance.
   const Expr flipped = min(rank | 7, max(0x1B - (precision >> 2), 0x11));
   const Expr normal = (rank + max(precision, 8)) ^ (flipped & below);
-  const Expr power_of_two = max((size + (64 - binade(-23))) >> 7, 1);
-  const Expr code = select(size < binade(-16) + 64, power_of_two, normal);
-  const Expr signed_code = reinterpret<uint16_t>(code) | ((top >> 8) & u16(0x80));
-  return cast<uint8_t>(select(size < binade(-23), u16(0), signed_code));
+  const Expr power_of_two = max((place >> 4) & 7, 1);
+  const Expr code =
+      select(!under(top.size(), 15), u8(0x6E), under(top.raised(), -15), power_of_two, normal);
+  return select(under(top.size(), -23), u8(0), code | (top.coarse & 0x80));
 }
 
 // `rank` numbers the values outwards from 1. With n = |exponent| and three mantissa bits m, `steps`
@@ -150,8 +164,8 @@ Expr Codecs::encode_result(DType dtype, const Expr& value) const {
   // Such a NaN has nothing in its low half to carry into the high one.
   if (dtype == DType::kBf16) return encode(dtype, value, Halide::Internal::const_false());
   // It is quiet, and so shows in the high half, which these codecs have in a narrow vector anyway.
-  const bool has_high_half =
-      dtype == DType::kE4m3 || dtype == DType::kE5m2 || dtype == DType::kHif8;
+  if (dtype == DType::kHif8) return encode(dtype, value, TopBytes(value).is_quiet_nan());
+  const bool has_high_half = dtype == DType::kE4m3 || dtype == DType::kE5m2;
   return encode(dtype, value, has_high_half ? magnitude(high_half(value)) > 0x7F80 : is_nan(value));
 }
 
@@ -178,7 +192,7 @@ Expr Codecs::encode(DType dtype, const Expr& value, const Expr& value_is_nan) co
                            : encode_minifloat(kE5m2, value, value_is_nan);
     case DType::kHif8:
       return hardware_.hif8 ? convert(Conversion::kF32ToHif8, value)
-                            : select(value_is_nan, u8(0x80), encode_hif8(value));
+                            : select(value_is_nan, u8(0x80), encode_hif8(TopBytes(value)));
     case DType::kInt8:
       return hardware_.int8 ? convert(Conversion::kF32ToInt8, value)
                             : select(value_is_nan, u8(0), encode_int8(value));

@@ -37,6 +37,9 @@ class Codecs {
   // bf16, or have gone through plain_nan().
   Expr encode_result(DType dtype, const Expr& value) const;
 
+  // Whether encoding to `dtype` in software is mostly arithmetic on bytes, and not on 16 bits.
+  static bool works_in_bytes(DType dtype) { return dtype == DType::kHif8; }
+
   // To the nearest integer, ties to even.
   Expr round_to_integer(const Expr& value) const;
 

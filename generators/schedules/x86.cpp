@@ -9,9 +9,10 @@ std::unique_ptr<Schedule> x86_schedule(const ScheduleRequest& request) {
   // AVX2 needs two shuffles to cross a register: too many for all of a column map's parameters.
   const bool shuffles = request.target.has_feature(Halide::Target::AVX512_Skylake) ||
                         (has_avx2 && request.pattern != Pattern::kColumnMap);
+  // An AVX-512 register of what the codec works in. AVX2 does best with two of its own.
+  const int codec_lanes = request.encodes_in_bytes ? 64 : 32;
   const cpu::CpuChoices choices{
-      // Most of a codec works in 16 bits, of which AVX-512 holds 32.
-      .lanes = has_avx2 ? 32 : 16,
+      .lanes = has_avx2 ? codec_lanes : 16,
       .float_lanes = float_lanes,
       .group = 8,
       .narrow_group = std::max(float_lanes, 8),
