@@ -15,7 +15,7 @@ else()
                   VERIFIED "on hardware")
   halquant_target(avx512 SCHEDULE cpu
                   HALIDE x86-64-linux-sse41-avx-f16c-fma-avx2-avx512-avx512_skylake
-                  VERIFIED "on hardware, but the tile and affine-by-column kernels only under emulation")
+                  VERIFIED "on hardware")
   halquant_target(cuda_sm80 SCHEDULE cuda HALIDE x86-64-linux-cuda-cuda_capability_80 SM 80
                   VERIFIED "on hardware, an H100, and no older GPU")
   # Only the FP8 conversions are new, so the other kernels are shared.
