@@ -108,7 +108,8 @@ class Kernel : public Halide::Generator<Operator> {
                      .clamping = true});
     }
     return Codecs({.f16 = cpu.features_any_of({Halide::Target::F16C, Halide::Target::ARMFp16}),
-                   .rounding = on_arm() || cpu.has_feature(Halide::Target::SSE41)});
+                   .rounding = on_arm() || cpu.has_feature(Halide::Target::SSE41),
+                   .slow_selects = !on_arm() && !cpu.has_feature(Halide::Target::AVX512_Skylake)});
   }
 
   bool division_is_slow() const { return on_cuda(); }

@@ -54,8 +54,17 @@ Expr encode_bf16(const Expr& value) {
 }
 
 // Floats near 1.5 * 2^23 are whole numbers apart.
+constexpr float kIntegerBias = 0x1.8p23F;
+
 Expr encode_int8(const Expr& value) {
-  return cast<uint8_t>(to_bits(max(min(value, 127.F), -128.F) + 0x1.8p23F));
+  return cast<uint8_t>(to_bits(max(min(value, 127.F), -128.F) + kIntegerBias));
+}
+
+// The same from a clamped `biased` value. Only NaN is not below the next number that ends in a zero
+// byte, and this select is x86's minimum.
+Expr int8_or_zero(const Expr& biased) {
+  constexpr float kNextZero = kIntegerBias + 256;
+  return cast<uint8_t>(to_bits(select(biased < kNextZero, biased, kNextZero)));
 }
 
 // All of a float that HiFloat8 sees, since its ties go away from zero. A vector holds more bytes
@@ -194,6 +203,9 @@ Expr Codecs::encode(DType dtype, const Expr& value, const Expr& value_is_nan) co
       return hardware_.hif8 ? convert(Conversion::kF32ToHif8, value)
                             : select(value_is_nan, u8(0x80), encode_hif8(TopBytes(value)));
     case DType::kInt8:
+      if (hardware_.slow_selects) {
+        return int8_or_zero(clamp(value + kIntegerBias, kIntegerBias - 128, kIntegerBias + 127));
+      }
       return hardware_.int8 ? convert(Conversion::kF32ToInt8, value)
                             : select(value_is_nan, u8(0), encode_int8(value));
     case DType::kInt32:
