@@ -55,7 +55,8 @@ Halide::Internal::Stmt rewrite_tile_loops(Halide::Internal::Stmt stmt,
                                           const std::vector<TileLoop>& loops);
 
 // Gives the vectors that are stored cheaper changes of width.
-Halide::Internal::Stmt in_lane_pairs(const Halide::Internal::Stmt& stmt, bool shuffles_are_cheap);
+Halide::Internal::Stmt in_lane_pairs(const Halide::Internal::Stmt& stmt,
+                                     const Halide::Target& target, bool shuffles_are_cheap);
 
 // The same for bytes that are worked out from several parts of 16-bit lanes.
 Halide::Internal::Stmt in_byte_pairs(const Halide::Internal::Stmt& stmt);

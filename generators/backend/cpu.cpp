@@ -225,7 +225,8 @@ Stmt lower_for_cpu(const Stmt& stmt, const Halide::Target& target, const CpuLowe
   Stmt result = add_prefetches(isolate_stores(stmt), choices.prefetches);
   result = MaskLowering(target).mutate(rewrite_tile_loops(result, choices.tile_loops));
   if (target.arch == Halide::Target::X86) {
-    result = tune_for_x86(in_byte_pairs(in_lane_pairs(result, choices.shuffles_are_cheap)), target);
+    result = in_lane_pairs(result, target, choices.shuffles_are_cheap);
+    result = tune_for_x86(in_byte_pairs(result), target);
   }
   result = zip_squares(ir::hoist_loop_invariant_if_statements(result));
   return ir::common_subexpression_elimination(result);

@@ -26,18 +26,18 @@ bool is_wide_test(const Expr& expr) {
 
 class Pairing {
  public:
-  explicit Pairing(const std::set<std::string>& interleaved) : interleaved_(interleaved) {}
+  Pairing(const std::set<std::string>& interleaved, bool has_masks)
+      : interleaved_(interleaved), has_masks_(has_masks) {}
 
   Expr narrow(const Expr& expr) {
     return replace(expr, [this](const Expr& part) -> Expr {
       if (part.as<ir::Load>() != nullptr || part.type().is_scalar() || is_wide(part)) return part;
-      if (is_wide_test(part)) {
-        const Type words = Halide::UInt(32, part.type().lanes() / 2);
-        const auto mask = [&](int parity) {
-          return select(half(part, parity), ir::make_const(words, 0xFFFFU << 16 * parity),
-                        ir::make_zero(words));
-        };
-        return reinterpret(Halide::UInt(16, part.type().lanes()), mask(0) | mask(1)) != 0;
+      if (is_wide_test(part)) return mask_of(part) != 0;
+      // LLVM would keep a test of two registers in bytes, and widen it again for each.
+      const auto* choice = part.as<ir::Select>();
+      if (!has_masks_ && choice != nullptr && part.type().element_of() == Halide::UInt(16) &&
+          is_wide_test(choice->condition) && ir::is_const_zero(choice->false_value)) {
+        return narrow(choice->true_value) & mask_of(choice->condition);
       }
       const auto* conversion = part.as<ir::Cast>();
       if (conversion == nullptr || !is_wide(conversion->value) || part.type().is_float() ||
@@ -64,6 +64,16 @@ class Pairing {
   bool widens() const { return widens_; }
 
  private:
+  // All ones in the 16-bit lanes where a test of wide ones holds.
+  Expr mask_of(const Expr& test) {
+    const Type words = Halide::UInt(32, test.type().lanes() / 2);
+    const auto mask = [&](int parity) {
+      return select(half(test, parity), ir::make_const(words, 0xFFFFU << 16 * parity),
+                    ir::make_zero(words));
+    };
+    return reinterpret(Halide::UInt(16, test.type().lanes()), mask(0) | mask(1));
+  }
+
   // Rebuilds one node from the halves of its operands.
   class HalfOfNode : public ir::IRMutator {
    public:
@@ -120,6 +130,7 @@ class Pairing {
   }
 
   const std::set<std::string>& interleaved_;  // Buffers that were stored from their halves.
+  bool has_masks_;
   std::array<std::map<Expr, Expr, Halide::ExprCompare>, 2> halves_;
   bool shuffles_ = false;
   bool widens_ = false;
@@ -145,7 +156,8 @@ Expr narrowed_by_shuffles(const Expr& expr) {
 
 class StorePairing : public ir::IRMutator {
  public:
-  explicit StorePairing(bool shuffles_are_cheap) : shuffles_are_cheap_(shuffles_are_cheap) {}
+  StorePairing(bool shuffles_are_cheap, bool has_masks)
+      : shuffles_are_cheap_(shuffles_are_cheap), has_masks_(has_masks) {}
 
  private:
   using IRMutator::visit;
@@ -159,7 +171,7 @@ class StorePairing : public ir::IRMutator {
 
   Expr narrow(const Expr& value) const {
     if (value.type().bits() > 16) return value;
-    Pairing pairing(interleaved_);
+    Pairing pairing(interleaved_, has_masks_);
     Expr paired = pairing.narrow(value);
     if (!pairing.shuffles()) return paired;
     if (!shuffles_are_cheap_) return value;
@@ -170,7 +182,7 @@ class StorePairing : public ir::IRMutator {
   // cancels that against the interleaving here.
   Expr wide(const ir::Store& store) {
     if (store.param.defined() || !has_input_load(store.value)) return store.value;
-    Pairing pairing(interleaved_);
+    Pairing pairing(interleaved_, has_masks_);
     const std::vector<Expr> halves{pairing.half(store.value, 0), pairing.half(store.value, 1)};
     if (pairing.shuffles()) return store.value;
     interleaved_.insert(store.name);
@@ -178,13 +190,16 @@ class StorePairing : public ir::IRMutator {
   }
 
   bool shuffles_are_cheap_;
+  bool has_masks_;
   std::set<std::string> interleaved_;
 };
 
 }  // namespace
 
-ir::Stmt in_lane_pairs(const ir::Stmt& stmt, bool shuffles_are_cheap) {
-  return StorePairing(shuffles_are_cheap).mutate(stmt);
+ir::Stmt in_lane_pairs(const ir::Stmt& stmt, const Halide::Target& target,
+                       bool shuffles_are_cheap) {
+  const bool has_masks = target.has_feature(Halide::Target::AVX512_Skylake);
+  return StorePairing(shuffles_are_cheap, has_masks).mutate(stmt);
 }
 
 }  // namespace hq::gen
