@@ -51,6 +51,22 @@ constexpr const Instruction& kExcess = kInstructions[7];
 constexpr const Instruction& kShortfall = kInstructions[8];
 constexpr const Instruction& kPairMaximum = kInstructions[9];
 
+// Replaces the text `start` wherever the pattern `rest` follows it. A search for the whole pattern
+// would take a tenth of a kernel's generation.
+void replace_all(std::string& ptx, const std::string& start, const char* rest,
+                 const std::string& replacement) {
+  size_t at = ptx.find(start);
+  if (at == std::string::npos) return;
+  const std::regex pattern(rest);
+  for (; at != std::string::npos; at = ptx.find(start, at + 1)) {
+    std::cmatch match;
+    if (std::regex_search(ptx.c_str() + at + start.size(), ptx.c_str() + ptx.size(), match, pattern,
+                          std::regex_constants::match_continuous)) {
+      ptx.replace(at, start.size() + match.length(), match.format(replacement));
+    }
+  }
+}
+
 }  // namespace
 
 Expr convert_pair(Conversion conversion, const Expr& first, const Expr& second) {
@@ -90,23 +106,18 @@ Expr prefetch_to_l2(const Expr& address) {
 
 std::string finish_ptx(std::string ptx, int sm, int registers) {
   for (const Instruction& instruction : kInstructions) {
-    const std::string name = std::string(instruction.stand_in) + ".f32";
-    if (ptx.find(name) == std::string::npos) continue;
-    const std::regex stand_in(name + R"(\s+([%\w]+), ([%\w]+), ([%\w]+)(?:, ([%\w]+))?;)");
-    ptx = std::regex_replace(ptx, stand_in, instruction.ptx);
+    replace_all(ptx, std::string(instruction.stand_in) + ".f32",
+                R"(\s+([%\w]+), ([%\w]+), ([%\w]+)(?:, ([%\w]+))?;)", instruction.ptx);
   }
-  if (ptx.find("hq_prefetch") != std::string::npos) {
-    ptx = std::regex_replace(ptx, std::regex(R"(\.extern \.func[^;]*hq_prefetch[^;]*;)"), "");
-    const std::regex call(
-        R"(\{ // callseq[^}]*\[param0(?:\+0)?\], (%\w+);[^}]*hq_prefetch[^}]*\}.*)");
-    ptx = std::regex_replace(ptx, call, "prefetch.global.L2 [$1];");
-  }
+  replace_all(ptx, ".extern .func", "[^;]*hq_prefetch[^;]*;", "");
+  replace_all(ptx, "{ // callseq", R"([^}]*\[param0(?:\+0)?\], (%\w+);[^}]*hq_prefetch[^}]*\}.*)",
+              "prefetch.global.L2 [$1];");
   ptx.insert(ptx.find('\n', ptx.find(".address_size")) + 1, ptx_tables_for(ptx));
   // Left to itself, the assembler saves registers by issuing loads one at a time.
   ptx.insert(ptx.find("\n{", ptx.find(".entry")), "\n.maxnreg " + std::to_string(registers));
   if (sm >= 89) {
-    ptx = std::regex_replace(ptx, std::regex(R"(\.version [\d.]+\s+\.target sm_\d+)"),
-                             ".version 8.1\n.target sm_" + std::to_string(sm));
+    replace_all(ptx, ".version ", R"([\d.]+\s+\.target sm_\d+)",
+                ".version 8.1\n.target sm_" + std::to_string(sm));
   }
   return ptx;
 }
