@@ -19,6 +19,8 @@ std::unique_ptr<Schedule> x86_schedule(const ScheduleRequest& request) {
       // The hardware's own prefetching stops at every page.
       .stream_ahead = 2048,
       .shuffles_are_cheap = request.knobs->get("shuffle", shuffles ? 1 : 0, {0, 1}) != 0,
+      // SSE2's steps along a row are long: written out, they gain little and compile slowly.
+      .unrolls = has_avx2 || request.pattern == Pattern::kTile,
   };
   return cpu::schedule_for(request, choices);
 }

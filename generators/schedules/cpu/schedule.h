@@ -23,6 +23,7 @@ struct CpuChoices {
   int narrow_group;  // The same for narrower blocks.
   int stream_ahead;  // Elements by which a stream is fetched early; 0 leaves that to the hardware.
   bool shuffles_are_cheap = false;
+  bool unrolls = true;
 };
 
 constexpr auto kWhole = Halide::TailStrategy::RoundUp;
@@ -58,7 +59,7 @@ class CpuSchedule : public Schedule {
   int output_ahead() const { return ahead("output_ahead"); }
 
   // Whether the vectors of a block of known width are written out.
-  bool unrolls() const { return knobs_->get("unroll", 1, {0, 1}) != 0; }
+  bool unrolls() const { return knobs_->get("unroll", choices_.unrolls ? 1 : 0, {0, 1}) != 0; }
 
   void prefetch(const std::string& stage, const std::string& buffer, const Expr& distance) {
     lowering_.prefetches.push_back({stage, buffer, distance, cache_level_});
