@@ -15,6 +15,7 @@ add_library(halquant_generator_core OBJECT
   backend/cuda_prefetch.cpp
   backend/division.cpp
   backend/cuda_interior.cpp
+  backend/halves.cpp
   backend/ir.cpp
   backend/lane_pairs.cpp
   backend/prefetch.cpp

@@ -59,7 +59,8 @@ Halide::Internal::Stmt in_lane_pairs(const Halide::Internal::Stmt& stmt,
                                      const Halide::Target& target, bool shuffles_are_cheap);
 
 // The same for bytes that are worked out from several parts of 16-bit lanes.
-Halide::Internal::Stmt in_byte_pairs(const Halide::Internal::Stmt& stmt);
+Halide::Internal::Stmt in_byte_pairs(const Halide::Internal::Stmt& stmt,
+                                     const Halide::Target& target);
 
 // Speeds up the interleaving of rows of this many bytes, if their count is a multiple of it too.
 constexpr int kSquareSide = 16;
@@ -87,6 +88,9 @@ struct BlockPrefetch {
 // What a schedule for a GPU decides, and Halide has no directive for.
 struct GpuChoices {
   int registers = 0;  // The most that a thread may use.
+  // Accesses then share the work on their addresses, which each otherwise does behind its mask.
+  // That takes fewer instructions and more registers.
+  bool early_addresses = false;
   std::optional<RowPrefetch> row_prefetch;
   std::optional<BlockPrefetch> block_prefetch;
 };

@@ -1,22 +1,28 @@
 // Narrowing a vector to bytes crosses registers. Where arithmetic narrows several, each one instead
-// puts its first half into the even bytes and its second into the odd ones, with a shift and a
-// mask. Only the result is then put in order.
+// puts its first half into the even bytes and its second into the odd ones. Only the result is
+// then put in order.
 #include <set>
 
 #include "backend/backends.h"
+#include "backend/halves.h"
 #include "backend/ir.h"
 
 namespace hq::gen {
 namespace {
 
-Expr paired(const ir::Cast& narrowing) {
+Expr paired(const ir::Cast& narrowing, bool has_masks) {
   const int lanes = narrowing.type.lanes() / 2;
-  const Expr words = Halide::cast(Halide::UInt(16, 2 * lanes), narrowing.value);
-  const auto half = [&](int first) { return ir::Shuffle::make_slice(words, first, 1, lanes); };
-  return reinterpret(narrowing.type, (half(0) & 0xFF) | (half(lanes) << 8));
+  const auto [words, high] = Halves::of(narrowing.value);
+  const Expr first = ir::Shuffle::make_slice(words, 0, 1, lanes);
+  const Expr second = ir::Shuffle::make_slice(words, lanes, 1, lanes);
+  return reinterpret(narrowing.type, interleave_halves(first, second, high, has_masks));
 }
 
 class Pairing : public ir::IRMutator {
+ public:
+  explicit Pairing(bool has_masks) : has_masks_(has_masks) {}
+
+ private:
   using IRMutator::visit;
 
   ir::Stmt visit(const ir::Store* store) override {
@@ -30,7 +36,7 @@ class Pairing : public ir::IRMutator {
       if (conversion != nullptr && part.type().bits() == 8 &&
           conversion->value.type().bits() == 16) {
         narrowings.insert(part);
-        return paired(*conversion);
+        return paired(*conversion, has_masks_);
       }
       has_other_vectors = has_other_vectors || part.type().bits() > 8 ||
                           part.as<ir::Load>() != nullptr || part.as<ir::Shuffle>() != nullptr ||
@@ -44,10 +50,14 @@ class Pairing : public ir::IRMutator {
     return ir::Store::make(store->name, ordered, store->index, store->param, store->predicate,
                            store->alignment);
   }
+
+  bool has_masks_;
 };
 
 }  // namespace
 
-ir::Stmt in_byte_pairs(const ir::Stmt& stmt) { return Pairing().mutate(stmt); }
+ir::Stmt in_byte_pairs(const ir::Stmt& stmt, const Halide::Target& target) {
+  return Pairing(target.has_feature(Halide::Target::AVX512_Skylake)).mutate(stmt);
+}
 
 }  // namespace hq::gen

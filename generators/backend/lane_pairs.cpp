@@ -7,6 +7,7 @@
 #include <string>
 
 #include "backend/backends.h"
+#include "backend/halves.h"
 #include "backend/ir.h"
 
 namespace hq::gen {
@@ -44,11 +45,8 @@ class Pairing {
           conversion->value.type().is_float()) {
         return {};
       }
-      const Type words = Halide::UInt(32, part.type().lanes() / 2);
-      const Expr joined =
-          (cast(words, half(conversion->value, 0)) & ir::make_const(words, 0xFFFF)) |
-          (cast(words, half(conversion->value, 1)) << 16);
-      return cast(part.type(), reinterpret(Halide::UInt(16, part.type().lanes()), joined));
+      const auto [wide, high] = Halves::of(conversion->value);
+      return cast(part.type(), interleave_halves(half(wide, 0), half(wide, 1), high, has_masks_));
     });
   }
 
@@ -144,12 +142,9 @@ Expr narrowed_by_shuffles(const Expr& expr) {
         !is_wide(conversion->value) || conversion->value.type().is_float()) {
       return {};
     }
-    const auto* shift = ir::Call::as_intrinsic(conversion->value, {ir::Call::shift_right});
-    const bool high = shift != nullptr && ir::is_const(shift->args[1], 16);
+    const auto [wide, high] = Halves::of(conversion->value);
     const int lanes = part.type().lanes();
-    const Expr halves =
-        reinterpret(part.type().with_lanes(2 * lanes),
-                    narrowed_by_shuffles(high ? shift->args[0] : conversion->value));
+    const Expr halves = reinterpret(part.type().with_lanes(2 * lanes), narrowed_by_shuffles(wide));
     return ir::Shuffle::make_slice(halves, high ? 1 : 0, 2, lanes);
   });
 }
