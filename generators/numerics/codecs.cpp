@@ -32,7 +32,8 @@ constexpr Minifloat kF16{16, 10, -14, 0x7C00, 0x7E00};
 // subnormals too, and leaves the signed count of steps in the sum's low bits. All the rest is done
 // in 16 bits, where a vector holds twice as many. For a huge value or a NaN the count is nonsense,
 // but the binade alone then passes the overflow code.
-Expr encode_minifloat(const Minifloat& format, const Expr& value, const Expr& value_is_nan) {
+Expr encode_minifloat(const Minifloat& format, const Expr& value, const Expr& value_is_nan,
+                      const Hardware& hardware) {
   const int lowest = (127 + format.min_exponent) << 7;
   const Expr high = high_half(value);
   const Expr binade = saturating_sub(high & u16(0x7F80), u16(lowest));
@@ -40,10 +41,18 @@ Expr encode_minifloat(const Minifloat& format, const Expr& value, const Expr& va
   const Expr steps = abs(cast<int16_t>(to_bits(value + from_bits(cast<uint32_t>(addend) << 16))));
   const Expr first_code = format.bits == 8 ? binade >> (7 - format.mantissa_bits)
                                            : min(binade, u16(0xFC0)) << (format.mantissa_bits - 7);
-  const Expr limit = select(value_is_nan, u16(format.nan_code), u16(format.overflow_code));
-  const Expr sign_mask = select(value_is_nan, u16(0), u16(1 << (format.bits - 1)));
-  const Expr sign = (high >> (16 - format.bits)) & sign_mask;
-  return cast(Halide::UInt(format.bits), min(first_code + steps, limit) | sign);
+  const Expr sign_bit = u16(1 << (format.bits - 1));
+  const auto code = [&](const Expr& limit, const Expr& sign_mask) {
+    return min(first_code + steps, limit) | ((high >> (16 - format.bits)) & sign_mask);
+  };
+  const auto if_nan = [&](uint16_t chosen, const Expr& otherwise) {
+    return select(value_is_nan, u16(chosen), otherwise);
+  };
+  // A choice between constants needs no blend.
+  return cast(Halide::UInt(format.bits),
+              hardware.slow_selects
+                  ? code(if_nan(format.nan_code, u16(format.overflow_code)), if_nan(0, sign_bit))
+                  : if_nan(format.nan_code, code(u16(format.overflow_code), sign_bit)));
 }
 
 // The high half goes up if the low one is above 0x8000, or is just that and the high one is odd.
@@ -76,10 +85,8 @@ struct TopBytes {
   // Half the biased exponent.
   Expr size() const { return magnitude(coarse); }
 
-  // The same in the next group of eight, if half a binade more would carry out of `fine`.
-  Expr raised() const { return size() + reinterpret<int8_t>(saturating_sub(fine, u8(0xF7))); }
-
-  Expr is_quiet_nan() const { return raised() < 0; }
+  // One more, if half a binade more would carry out of `fine`. A quiet NaN wraps to its own code.
+  Expr raised() const { return select(fine > 0xF7, size() + 1, size()); }
 
   Expr coarse;  // The sign, and seven bits of the exponent.
   Expr fine;    // The last four bits of the exponent, and the first four of the mantissa.
@@ -88,7 +95,8 @@ struct TopBytes {
 // HiFloat8 has three mantissa bits near 1, two from the fourth binade on either side, and one from
 // the eighth. Halving the distance from 1.5 beyond each of those knees makes all steps equally
 // long, so that one addition rounds.
-Expr encode_hif8(const TopBytes& top) {
+Expr encode_hif8(const Expr& value, bool may_be_quiet_nan) {
+  const TopBytes top(value);
   const auto under = [](const Expr& size, int exponent) { return size < (127 + exponent) / 2; };
   const Expr place = top.fine + 8;  // In sixteenths of a binade from 1.5, modulo 256.
   const Expr below = select(under(top.raised(), 1), u8(0xFF), u8(0));
@@ -104,7 +112,8 @@ Expr encode_hif8(const TopBytes& top) {
   const Expr power_of_two = max((place >> 4) & 7, 1);
   const Expr code =
       select(!under(top.size(), 15), u8(0x6E), under(top.raised(), -15), power_of_two, normal);
-  return select(under(top.size(), -23), u8(0), code | (top.coarse & 0x80));
+  const Expr zero_or_nan = may_be_quiet_nan ? reinterpret<uint8_t>(min(top.raised(), 0)) : u8(0);
+  return select(under(top.raised(), -23), zero_or_nan, code | (top.coarse & 0x80));
 }
 
 // `rank` numbers the values outwards from 1. With n = |exponent| and three mantissa bits m, `steps`
@@ -173,7 +182,9 @@ Expr Codecs::encode_result(DType dtype, const Expr& value) const {
   // Such a NaN has nothing in its low half to carry into the high one.
   if (dtype == DType::kBf16) return encode(dtype, value, Halide::Internal::const_false());
   // It is quiet, and so shows in the high half, which these codecs have in a narrow vector anyway.
-  if (dtype == DType::kHif8) return encode(dtype, value, TopBytes(value).is_quiet_nan());
+  if (dtype == DType::kHif8) {
+    return hardware_.hif8 ? convert(Conversion::kF32ToHif8, value) : encode_hif8(value, true);
+  }
   const bool has_high_half = dtype == DType::kE4m3 || dtype == DType::kE5m2;
   return encode(dtype, value, has_high_half ? magnitude(high_half(value)) > 0x7F80 : is_nan(value));
 }
@@ -189,19 +200,19 @@ Expr Codecs::encode(DType dtype, const Expr& value, const Expr& value_is_nan) co
       return to_bits(value);
     case DType::kF16:
       return hardware_.f16 ? reinterpret<uint16_t>(cast(Halide::Float(16), value))
-                           : encode_minifloat(kF16, value, value_is_nan);
+                           : encode_minifloat(kF16, value, value_is_nan, hardware_);
     case DType::kBf16:
       return hardware_.bf16 ? convert(Conversion::kF32ToBf16, value)
                             : select(value_is_nan, u16(0x7FC0), encode_bf16(value));
     case DType::kE4m3:
       return hardware_.fp8 ? convert(Conversion::kF32ToE4m3, value)
-                           : encode_minifloat(kE4m3, value, value_is_nan);
+                           : encode_minifloat(kE4m3, value, value_is_nan, hardware_);
     case DType::kE5m2:
       return hardware_.fp8 ? convert(Conversion::kF32ToE5m2, value)
-                           : encode_minifloat(kE5m2, value, value_is_nan);
+                           : encode_minifloat(kE5m2, value, value_is_nan, hardware_);
     case DType::kHif8:
       return hardware_.hif8 ? convert(Conversion::kF32ToHif8, value)
-                            : select(value_is_nan, u8(0x80), encode_hif8(TopBytes(value)));
+                            : select(value_is_nan, u8(0x80), encode_hif8(value, false));
     case DType::kInt8:
       if (hardware_.slow_selects) {
         return int8_or_zero(clamp(value + kIntegerBias, kIntegerBias - 128, kIntegerBias + 127));
