@@ -33,12 +33,12 @@ class RowSchedule : public CpuSchedule {
       level(i, b, y, z) = sum_of_neighbours(levels.back(), 2);
       levels.push_back(level);
     }
+    const size_t narrow = std::bit_width(static_cast<unsigned>(run / choices_.float_lanes)) - 1;
     Func total("total");
     if (max_width_ == run) {
       // Once a level is down to one vector, the rest work across the blocks of the group.
       total(i, b, y, z) = total_of_one(levels.back());
       total.vectorize(b);
-      const size_t narrow = std::bit_width(static_cast<unsigned>(run / choices_.float_lanes)) - 1;
       for (size_t level = 0; level < levels.size(); level++) {
         if (level < narrow) {
           levels[level].compute_at(levels[narrow], b);
@@ -50,12 +50,24 @@ class RowSchedule : public CpuSchedule {
       }
       levels[narrow].never_partition(b);
     } else {
-      const RDom runs(0, ceil_div(space_.width, run));
-      Func running = running_total(levels.back(), runs, 1);
+      // Or across several runs, if the terms are so cheap that a few padded ones do not matter.
+      const int runs = per_vector.empty() ? knobs_->get("runs", choices_.runs, {1, 2, 4, 8}) : 1;
+      const RDom steps(0, ceil_div(space_.width, run * runs));
+      Func running = running_total(levels.back(), steps, runs);
       total(i, b, y, z) = finished_total(running, terms.outputs());
-      running.compute_at(total, i).update().never_partition(runs.x);
-      for (Func level : levels) level.compute_at(running, runs.x);
-      for (size_t level = 1; level + 1 < levels.size(); level++) levels[level].vectorize(i);
+      running.compute_at(total, i);
+      for (Func level : levels) level.compute_at(running, steps.x);
+      if (runs == 1) {
+        running.update().never_partition(steps.x);
+      } else {
+        levels[narrow].split(i, member, i, choices_.float_lanes, kWhole).never_partition(member);
+        for (size_t level = 0; level < narrow; level++) {
+          levels[level].compute_at(levels[narrow], member);
+        }
+      }
+      for (size_t level = 1; level < levels.size(); level++) {
+        if ((run >> level) * runs > 1) levels[level].vectorize(i);
+      }
     }
     levels[0].split(i, vector, lane, lanes_, kWhole).vectorize(lane);
     if (run > lanes_ && unrolls()) levels[0].unroll(vector);

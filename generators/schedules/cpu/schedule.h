@@ -22,6 +22,7 @@ struct CpuChoices {
   int group;         // Blocks of 128 or more whose scales are worked out together.
   int narrow_group;  // The same for narrower blocks.
   int stream_ahead;  // Elements by which a stream is fetched early; 0 leaves that to the hardware.
+  int runs = 1;      // Runs of a long sum whose trees are finished together.
   bool shuffles_are_cheap = false;
   bool unrolls = true;
 };
