@@ -1,9 +1,8 @@
 // Vectors on a GPU. The algorithms work on elements, but memory is fast only in words of up to 128
 // bits, so each vector access becomes words, and the arithmetic between them becomes scalar.
 #include <algorithm>
-#include <bit>
+#include <map>
 #include <ranges>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -12,6 +11,7 @@
 #include "backend/markers.h"
 #include "backend/ptx.h"
 #include "backend/scalarize.h"
+#include "backend/words.h"
 
 namespace hq::gen {
 namespace {
@@ -20,82 +20,6 @@ using Halide::cast;
 using Halide::Type;
 using ir::Stmt;
 using Lanes = Scalarizer::Lanes;
-
-// How a dense vector divides into accesses of 32, 64 or 128 bits.
-class Words {
- public:
-  explicit Words(Type vector)
-      : element_(vector.element_of()),
-        lanes_(std::min(vector.lanes(), 128 / vector.bits())),
-        count_(vector.lanes() / lanes_) {}
-
-  static bool fit(Type vector) {
-    const int lanes = vector.lanes();
-    return lanes > 1 && std::has_single_bit(static_cast<unsigned>(lanes)) &&
-           lanes * vector.bits() >= 32;
-  }
-
-  int count() const { return count_; }
-  int lanes() const { return lanes_; }
-
-  Expr load(const ir::Load& like, const Expr& base, int word) const {
-    return ir::Load::make(type(), like.name, index(base, word), like.image, like.param,
-                          ir::const_true(type().lanes()), alignment());
-  }
-
-  Stmt store(const ir::Store& like, const Expr& base, int word, const Lanes& values) const {
-    return ir::Store::make(like.name, pack(values, word), index(base, word), like.param,
-                           ir::const_true(type().lanes()), alignment());
-  }
-
-  Expr pack(const Lanes& values, int word) const {
-    std::vector<Expr> quarters(lanes_ / per_quarter());
-    for (int lane = 0; lane < lanes_; lane++) {
-      const Expr bits = reinterpret(Halide::UInt(element_.bits()), values[word * lanes_ + lane]);
-      const Expr placed = cast<uint32_t>(bits) << shift(lane);
-      Expr& quarter = quarters[lane / per_quarter()];
-      quarter = quarter.defined() ? quarter | placed : placed;
-    }
-    if (quarters.size() == 1) return quarters[0];
-    return reinterpret(type(), ir::Shuffle::make_concat(quarters));
-  }
-
-  void unpack(const Expr& word, Lanes& values) const {
-    const Expr quarters = reinterpret(Halide::UInt(32, lanes_ / per_quarter()), word);
-    Expr quarter;
-    for (int lane = 0; lane < lanes_; lane++) {
-      if (shift(lane) == 0) {
-        quarter = opaque(quarters.type().is_scalar()
-                             ? quarters
-                             : ir::Shuffle::make_extract_element(quarters, lane / per_quarter()));
-      }
-      const Expr bits = cast(Halide::UInt(element_.bits()), quarter >> shift(lane));
-      values.push_back(reinterpret(element_, bits));
-    }
-  }
-
- private:
-  // Halide emits a 128-bit access only for four aligned 32-bit lanes.
-  Type type() const {
-    const int bits = lanes_ * element_.bits();
-    return bits == 128 ? Halide::UInt(32, 4) : Halide::UInt(bits);
-  }
-  ir::ModulusRemainder alignment() const { return {type().lanes(), 0}; }
-  int per_quarter() const { return 32 / element_.bits(); }
-  int shift(int lane) const { return lane % per_quarter() * element_.bits(); }
-
-  Expr index(const Expr& base, int word) const {
-    auto [rest, constant] = split_off_constant(ir::simplify(base));
-    if (constant % lanes_ != 0) std::tie(rest, constant) = std::pair(base, 0);
-    const Expr whole =
-        ir::simplify(rest / lanes_) + ir::make_const(base.type(), constant / lanes_ + word);
-    return type().is_scalar() ? whole : ir::Ramp::make(whole * 4, ir::make_one(whole.type()), 4);
-  }
-
-  Type element_;
-  int lanes_;
-  int count_;
-};
 
 Expr load_element(const ir::Load& like, Type type, const Expr& index) {
   return ir::Load::make(type.element_of(), like.name, index, like.image, like.param,
@@ -108,13 +32,54 @@ Stmt store_element(const ir::Store& like, const Expr& index, const Expr& value) 
                          like.param, ir::const_true(), {});
 }
 
+// A coordinate times a stride is one instruction, unless LLVM learns that only one may be negative.
+Expr with_signed_products(const Expr& index) {
+  return replace(index, [](const Expr& part) -> Expr {
+    const auto* product = part.as<ir::Mul>();
+    if (product == nullptr || product->type != Halide::Int(64)) return {};
+    const auto* left = product->a.as<ir::Cast>();
+    const auto* right = product->b.as<ir::Cast>();
+    if (left == nullptr || right == nullptr || left->value.type() != Halide::Int(32)) return {};
+    return cast<int64_t>(opaque(left->value)) * product->b;
+  });
+}
+
+using Lets = std::vector<std::pair<std::string, Expr>>;
+
+Stmt with_lets(const Lets& lets, Stmt body) {
+  for (const auto& [name, value] : std::views::reverse(lets)) {
+    body = ir::LetStmt::make(name, value, body);
+  }
+  return body;
+}
+
+// A branch that lanes share has to be taken once for all. If each lane's store had a copy of it,
+// LLVM would find them cheap, and compute both sides.
+Lets name_vector_choices(Lanes& values) {
+  Lets lets;
+  std::map<Expr, Expr, Halide::ExprCompare> names;
+  for (Expr& value : values) {
+    value = replace(value, [&](const Expr& part) {
+      if (part.type().is_scalar() || !ir::Call::as_intrinsic(part, {ir::Call::if_then_else})) {
+        return Expr();
+      }
+      Expr& name = names[part];
+      if (!name.defined()) {
+        name = ir::Variable::make(part.type(), lets.emplace_back(ir::unique_name('c'), part).first);
+      }
+      return name;
+    });
+  }
+  return lets;
+}
+
 class VectorLowering : public ir::IRMutator {
  public:
-  explicit VectorLowering(bool aligned) : aligned_(aligned) {}
+  VectorLowering(bool aligned, bool early_addresses)
+      : aligned_(aligned), early_addresses_(early_addresses) {}
 
  private:
   using IRMutator::visit;
-  using Loads = std::vector<std::pair<std::string, Expr>>;
 
   // The loads of a straight run of code are all issued before the first is used: a thread with one
   // load in flight at a time cannot keep the memory busy.
@@ -124,12 +89,10 @@ class VectorLowering : public ir::IRMutator {
       return ir::LetStmt::make(let->name, scalar(ir::substitute_in_all_lets(let->value)),
                                with_loads_first(let->body));
     }
-    const ir::ScopedValue<Loads> outer(loads_, {});
+    const ir::ScopedValue<Lets> outer(loads_, {});
     const ir::ScopedValue<Expr> outer_mask(tested_mask_, mask_of_lone_store(stmt));
-    Stmt result = mutate(stmt);
-    for (const auto& [name, load] : std::views::reverse(loads_)) {
-      result = ir::LetStmt::make(name, load, result);
-    }
+    const Stmt body = mutate(stmt);
+    Stmt result = with_lets(loads_, body);
     return tested_mask_.defined() ? ir::IfThenElse::make(tested_mask_, result) : result;
   }
 
@@ -145,6 +108,15 @@ class VectorLowering : public ir::IRMutator {
         loads_, [&](const auto& other) { return ir::graph_equal(other.second, load); });
     if (known == loads_.end()) known = loads_.emplace(known, ir::unique_name("loaded"), load);
     return ir::Variable::make(load.type(), known->first);
+  }
+
+  Expr place_of_masked(const Expr& index) {
+    return early_addresses_ ? issue(with_signed_products(index)) : index;
+  }
+
+  Words::Start start_of_masked(const Words& words, const Expr& index) {
+    const auto [rest, constant] = words.start(dense_base(index));
+    return {place_of_masked(rest), constant};
   }
 
   Stmt visit(const ir::For* loop) override {
@@ -172,15 +144,17 @@ class VectorLowering : public ir::IRMutator {
   Stmt visit(const ir::Store* store) override {
     if (!ir::is_const_one(store->predicate)) refuse("a predicated store", store->predicate);
     const std::optional<MaskedStore> masked = as_masked_store(*store);
-    const Lanes values = lanes(masked ? masked->value : store->value);
+    Lanes values = lanes(masked ? masked->value : store->value);
     const Type type = values[0].type().with_lanes(static_cast<int>(values.size()));
     const Expr index = masked ? masked->index : store->index;
 
     const auto by_words = [&] {
       const Words words(type);
+      const Words::Start start =
+          masked ? start_of_masked(words, index) : words.start(dense_base(index));
       std::vector<Stmt> stores(words.count());
       for (int word = 0; word < words.count(); word++) {
-        stores[word] = words.store(*store, dense_base(index), word, values);
+        stores[word] = words.store(*store, start, word, values);
       }
       return ir::Block::make(stores);
     };
@@ -194,9 +168,11 @@ class VectorLowering : public ir::IRMutator {
       return ir::Block::make(stores);
     };
 
-    if (!masked) return is_aligned_shared(*store, type) ? by_words() : by_elements();
-    if (!goes_by_words(masked->inside, type)) return by_elements();
-    return ir::IfThenElse::make(lane_of(masked->inside, 0), by_words());
+    const bool goes_whole =
+        masked ? goes_by_words(masked->inside, type) : is_aligned_shared(*store, type);
+    const Lets choices = name_vector_choices(values);
+    Stmt result = with_lets(choices, goes_whole ? by_words() : by_elements());
+    return masked ? ir::IfThenElse::make(lane_of(masked->inside, 0), result) : result;
   }
 
   Lanes lanes(const Expr& value) {
@@ -214,7 +190,7 @@ class VectorLowering : public ir::IRMutator {
     if (is_aligned_shared(*load, load->type)) {
       const Words words(load->type);
       for (int word = 0; word < words.count(); word++) {
-        words.unpack(words.load(*load, dense_base(load->index), word), result);
+        words.unpack(words.load(*load, words.start(dense_base(load->index)), word), result);
       }
     } else {
       for (const Expr& index : lanes(load->index))
@@ -233,9 +209,13 @@ class VectorLowering : public ir::IRMutator {
     Lanes result;
     if (goes_by_words(masked.inside, type)) {
       const Words words(type);
+      const Words::Start start = start_of_masked(words, masked.index);
       for (int word = 0; word < words.count(); word++) {
-        words.unpack(issue_if(0, words.load(*masked.load, dense_base(masked.index), word)), result);
+        words.unpack(issue_if(0, words.load(*masked.load, start, word)), result);
       }
+    } else if (type.is_scalar()) {
+      result.push_back(
+          issue_if(0, load_element(*masked.load, type, place_of_masked(masked.index))));
     } else {
       for (int lane = 0; lane < type.lanes(); lane++) {
         result.push_back(
@@ -258,7 +238,8 @@ class VectorLowering : public ir::IRMutator {
   }
 
   bool aligned_;
-  Loads loads_;
+  bool early_addresses_;
+  Lets loads_;
   Expr tested_mask_;
   std::set<std::string> shared_;
 };
@@ -266,7 +247,7 @@ class VectorLowering : public ir::IRMutator {
 // A grid has at most 65,535 rows, so a taller one is cut into layers, which share the third
 // dimension with the batch. The last layer may overhang: every access is masked.
 Stmt fold_tall_grid(const ir::For& batch) {
-  std::vector<std::pair<std::string, Expr>> lets;
+  Lets lets;
   Stmt inner = batch.body;
   while (const auto* let = inner.as<ir::LetStmt>()) {
     lets.emplace_back(let->name, let->value);
@@ -283,10 +264,7 @@ Stmt fold_tall_grid(const ir::For& batch) {
   const Expr layer_rows = variable("layer_rows");
   const Expr layer = variable(batch.name) & ((1 << cast<uint32_t>(layer_bits)) - 1);
 
-  Stmt body = rows->body;
-  for (const auto& [name, value] : std::views::reverse(lets)) {
-    body = ir::LetStmt::make(name, value, body);
-  }
+  Stmt body = with_lets(lets, rows->body);
   body = ir::substitute({{rows->name, layer * layer_rows + variable(rows->name)},
                          {batch.name, variable(batch.name) >> cast<uint32_t>(layer_bits)}},
                         body);
@@ -310,12 +288,12 @@ class KernelLowering : public ir::IRMutator {
 
   Stmt visit(const ir::For* loop) override {
     if (!ir::is_gpu(loop->for_type)) return IRMutator::visit(loop);
-    const auto& [registers, rows, block] = choices_;
+    const auto& [registers, early_addresses, rows, block] = choices_;
     Stmt kernel = block ? add_block_prefetch(loop, *block) : Stmt(loop);
     kernel = hoist_choices(isolate_stores(fold_tall_grid(*kernel.as<ir::For>())));
     if (rows) kernel = add_row_prefetch(kernel, *rows);
     if (aligned_.defined()) kernel = add_interior_versions(kernel, aligned_);
-    kernel = VectorLowering(!aligned_.defined()).mutate(kernel);
+    kernel = VectorLowering(!aligned_.defined(), early_addresses).mutate(kernel);
     kernel = prune_barriers(ir::common_subexpression_elimination(kernel));
     return rows ? bind_row_prefetch(kernel, *rows) : kernel;
   }

@@ -66,6 +66,10 @@ TEST_P(Ptx, HasNoContraction) {
   expect_of_each([](const auto&, const Listing& code) { return code.contractions().empty(); });
 }
 
+TEST_P(Ptx, KeepsTheSlowDivisionBehindABranch) {
+  expect_of_each([](const auto&, const Listing& code) { return !code.divides_both_ways(); });
+}
+
 TEST_P(Ptx, ConvertsFp8InHardwareWhereThereIsAny) {
   int encoders = 0;
   expect_of_each([&](const std::string& kernel, const Listing& code) {

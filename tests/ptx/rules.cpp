@@ -54,7 +54,14 @@ std::string without_division_steps(const std::string& line) {
 
 Listing::Listing(const std::string& text) {
   std::istringstream lines(text);
+  // Since the last branch. A reciprocal, or a row's mean, may be among the divisions.
+  int steps = 0;
+  int divisions = 0;
   for (std::string line; std::getline(lines, line);) {
+    if (line.find("bra") != std::string::npos || line.starts_with("$L")) steps = divisions = 0;
+    if (line.find(".f32 division") != std::string::npos) steps++;
+    if (line.find("div.rn.f32") != std::string::npos) divisions++;
+    divides_both_ways_ = divides_both_ways_ || (steps > 0 && divisions >= 4);
     line = without_division_steps(line.substr(0, line.find("//")));
     std::ranges::replace_if(line, [](char c) { return c == '{' || c == '}' || c == ';'; }, ' ');
     std::istringstream words(line);

@@ -24,7 +24,12 @@ class Listing {
   // two steps that correct a quotient are exempt: division_test.cpp proves their result exact.
   std::vector<std::string> contractions() const;
 
+  // Whether exact divisions stand beside the shortcut that should spare them, with no branch
+  // between.
+  bool divides_both_ways() const { return divides_both_ways_; }
+
  private:
+  bool divides_both_ways_ = false;
   std::vector<std::string> words_;  // outside comments, such as "ld.global.v4.b32" and ".entry"
 };
 

@@ -64,6 +64,17 @@ TEST(PtxRules, AllowOnlyTheTwoStepsOfADivision) {
   EXPECT_EQ(contractions("fma.rz.f32 %f4, %f2, %f3, division; }"), Words{"fma.rz.f32"});
 }
 
+TEST(PtxRules, FindDivisionsThatNoBranchSpares) {
+  const std::string step = "{ .reg .f32 division; neg.f32 division, %f1; }\n";
+  const std::string one = "div.rn.f32 %f3, %f1, %f2;\n";
+  const std::string four = one + one + one + one;
+  EXPECT_TRUE(Listing(step + four).divides_both_ways());
+  EXPECT_TRUE(Listing(four + step).divides_both_ways());
+  EXPECT_FALSE(Listing(one + step).divides_both_ways());
+  EXPECT_FALSE(Listing(step + "@%p1 bra $L__BB0_2;\n" + four).divides_both_ways());
+  EXPECT_FALSE(Listing(four + "$L__BB0_2:\n" + step).divides_both_ways());
+}
+
 TEST(PtxRules, TellHardwareEncodersFromOtherConversions) {
   const Listing encoder("cvt.rn.satfinite.e4m3x2.f32 %rs1, %f1, %f2;");
   const Listing decoder("cvt.rn.f16x2.e4m3x2 %r1, %rs1;");

@@ -47,6 +47,7 @@ class ColumnMapSchedule : public CudaSchedule {
         knob("steps", lanes > 4 ? 8 / static_cast<int>(stages.streamed.size()) : 4, {2, 4, 8});
     const int turns = knob("turns", lanes > 4 ? 32 / steps : 2, {1, 2, 4, 8});
     if (lanes > 4) registers_ = 128;  // Each column has four parameters.
+    early_addresses_ = true;
     const Expr vectors = ceil_div(space_.width, lanes);
     const Expr runs =
         clamp(threads_knob(kThreads) / vectors, 1, ceil_div(space_.rows, steps * turns));

@@ -62,6 +62,7 @@ class RowSumSchedule : public CudaSchedule {
 
   void shape_threads(bool heavy) {
     const int steps = knob("steps", heavy ? 4 : 8, {2, 4, 8});
+    early_addresses_ = heavy;
     if (is_short_) {
       // Two threads fill a 32-byte sector.
       const int vectors = size_class_.max_width / lanes_;

@@ -75,7 +75,8 @@ class CudaSchedule : public Schedule {
         knobs_(request.knobs) {}
 
   GpuChoices gpu_choices() const override {
-    return {knob("registers", registers_, {32, 40, 48, 56, 64, 80, 128}), row_prefetch_,
+    return {knob("registers", registers_, {32, 40, 48, 56, 64, 80, 128}),
+            knob("early_addresses", early_addresses_ ? 1 : 0, {0, 1}) != 0, row_prefetch_,
             block_prefetch_};
   }
 
@@ -132,6 +133,7 @@ class CudaSchedule : public Schedule {
   int input_bytes_;
   std::shared_ptr<Knobs> knobs_;
   int registers_ = 64;  // Two of the largest blocks then fit on a multiprocessor.
+  bool early_addresses_ = false;
   std::optional<RowPrefetch> row_prefetch_;
   std::optional<BlockPrefetch> block_prefetch_;
   std::vector<Func> shared_;

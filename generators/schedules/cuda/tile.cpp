@@ -16,6 +16,7 @@ class TileSchedule : public CudaSchedule {
   Func stage(const Func& input) override {
     const int bytes = input.type().bytes();
     word_lanes_ = 16 / bytes;
+    early_addresses_ = is_square_;
     // Small blocks keep each other waiting least, and spread a small tensor over the GPU.
     rows_ = is_square_ ? kTileSide
                        : knob("tile_bytes", 4096, {4096, 8192, 16384, 32768}) / (width_ * bytes);
