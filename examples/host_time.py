@@ -13,6 +13,7 @@ from typing import Any
 
 import plain_pytorch
 import torch
+from torch._inductor import config as inductor
 
 import halquant
 
@@ -69,6 +70,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--backend", default="inductor", help="of torch.compile")
     options = parser.parse_args(arguments)
 
+    inductor.compile_threads = 1  # Its workers would start up while calls are timed.
     print(f"{'microseconds a call':<44}{'outputs':>8}{'halquant':>10}{'eager':>10}{'compiled':>10}")
     for name, inputs in small_calls(options.device):
         functions = [getattr(halquant, name)]
