@@ -115,7 +115,8 @@ def test_a_search_keeps_its_budget_and_resumes(tmp_path):
 
 def test_cuda_candidates_are_built_without_a_gpu(tmp_path):
     work = Work(tmp_path, "cuda_sm89")
-    Builder(BUILD, work, {}, ["registers", "steps", "turns"]).build_next(KERNEL)
+    all_but_threads = ["early_addresses", "registers", "steps", "turns"]
+    Builder(BUILD, work, {}, all_but_threads).build_next(KERNEL)
     libraries = work.plans[KERNEL].libraries
     assert libraries.keys() == {"", "threads:64", "threads:128", "threads:512"}
 
