@@ -107,9 +107,11 @@ class Kernel : public Halide::Generator<Operator> {
                      .rounding = true,
                      .clamping = true});
     }
+    const bool maskless = !cpu.has_feature(Halide::Target::AVX512_Skylake);
     return Codecs({.f16 = cpu.features_any_of({Halide::Target::F16C, Halide::Target::ARMFp16}),
                    .rounding = on_arm() || cpu.has_feature(Halide::Target::SSE41),
-                   .slow_selects = !on_arm() && !cpu.has_feature(Halide::Target::AVX512_Skylake)});
+                   .maskless = maskless,
+                   .slow_selects = maskless && !on_arm()});
   }
 
   bool division_is_slow() const { return on_cuda(); }

@@ -48,9 +48,9 @@ Expr encode_minifloat(const Minifloat& format, const Expr& value, const Expr& va
   const auto if_nan = [&](uint16_t chosen, const Expr& otherwise) {
     return select(value_is_nan, u16(chosen), otherwise);
   };
-  // A choice between constants needs no blend.
+  // A choice between constants needs no blend, and leaves the loop if a whole block shares it.
   return cast(Halide::UInt(format.bits),
-              hardware.slow_selects
+              hardware.maskless
                   ? code(if_nan(format.nan_code, u16(format.overflow_code)), if_nan(0, sign_bit))
                   : if_nan(format.nan_code, code(u16(format.overflow_code), sign_bit)));
 }

@@ -17,7 +17,8 @@ struct Hardware {
   bool int8 = false;
   bool rounding = false;
   bool clamping = false;         // A minimum and a maximum that keep NaN.
-  bool slow_selects = false;     // There are no mask registers, and a blend is not one step.
+  bool maskless = false;         // There are no mask registers, so a select is a blend.
+  bool slow_selects = false;     // And a blend is not one step.
   bool any_nan_payload = false;  // Arithmetic may make a NaN with any bits set.
 };
 
