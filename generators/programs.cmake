@@ -15,6 +15,8 @@ add_library(halquant_generator_core OBJECT
   backend/cuda_prefetch.cpp
   backend/division.cpp
   backend/cuda_interior.cpp
+  backend/early_division.cpp
+  backend/eights.cpp
   backend/halves.cpp
   backend/ir.cpp
   backend/lane_pairs.cpp

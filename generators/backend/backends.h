@@ -39,6 +39,7 @@ struct CpuLowering {
   std::vector<Prefetch> prefetches;
   std::vector<TileLoop> tile_loops;
   bool shuffles_are_cheap = false;  // For in_lane_pairs().
+  std::string divides_early;        // The loop for divide_early(), if any.
 };
 
 Halide::Internal::Stmt lower_for_cpu(const Halide::Internal::Stmt& stmt,
@@ -65,6 +66,13 @@ Halide::Internal::Stmt in_byte_pairs(const Halide::Internal::Stmt& stmt,
 // Speeds up the interleaving of rows of this many bytes, if their count is a multiple of it too.
 constexpr int kSquareSide = 16;
 Halide::Internal::Stmt zip_squares(const Halide::Internal::Stmt& stmt);
+
+// Speeds up AVX2's sums of this many neighbours, which is as many floats as a register holds.
+constexpr int kEight = 8;
+Halide::Internal::Stmt in_register_halves(const Halide::Internal::Stmt& stmt);
+
+// Works on the interior copy of `loop`, whose steps must not read what earlier ones store.
+Halide::Internal::Stmt divide_early(const Halide::Internal::Stmt& stmt, const std::string& loop);
 
 Halide::Internal::Stmt tune_for_x86(const Halide::Internal::Stmt& stmt,
                                     const Halide::Target& target);

@@ -226,9 +226,10 @@ Stmt lower_for_cpu(const Stmt& stmt, const Halide::Target& target, const CpuLowe
   result = MaskLowering(target).mutate(rewrite_tile_loops(result, choices.tile_loops));
   if (target.arch == Halide::Target::X86) {
     result = in_lane_pairs(result, target, choices.shuffles_are_cheap);
-    result = tune_for_x86(in_byte_pairs(result, target), target);
+    result = tune_for_x86(in_register_halves(in_byte_pairs(result, target)), target);
   }
   result = zip_squares(ir::hoist_loop_invariant_if_statements(result));
+  if (!choices.divides_early.empty()) result = divide_early(result, choices.divides_early);
   return ir::common_subexpression_elimination(result);
 }
 

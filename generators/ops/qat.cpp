@@ -63,6 +63,7 @@ class Qat : public Kernel<Qat> {
     Stages stages;
     stages.streamed = {weight};
     stages.parameters = {parameters};
+    stages.divides = true;
     const auto schedule =
         make_schedule(direction.is_backward() ? Pattern::kRowSum : Pattern::kMap, space());
     if (direction.is_backward()) {

@@ -40,6 +40,7 @@ class Quantize : public Kernel<Quantize> {
              amax_floor, scale_max, division_is_slow()};
     bits_ = schedule->stage(padded(x));
     stages_.streamed = {x};
+    stages_.divides = !transposed;
 
     const Scoped scaling = scaling_for(*schedule, tiles ? Scope::kTile : Scope::kRow);
     Func codes_to_turn("codes_to_turn");

@@ -40,6 +40,7 @@ class RmsNormQuant : public Kernel<RmsNormQuant> {
     stages.streamed = {x};
     stages.shared = {{Scope::kRow, rstd}};
     stages.parameters = {quantizer};
+    stages.divides = true;
     stages.elements = {define_elements(codes, codecs().encode_result(output, scaled))};
     finish(*schedule, stages);
   }

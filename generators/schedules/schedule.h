@@ -59,6 +59,7 @@ struct Stages {
   std::vector<Func> elements;                   // Outputs laid out as the input is.
   std::vector<Transposed> transposed;
   std::vector<Scoped> statistics;  // Small outputs, with any strides.
+  bool divides = false;            // Whether each element may take a division.
 };
 
 // What the kernel must cover. A schedule may round it up: all accesses are masked.

@@ -13,6 +13,7 @@ class MapSchedule : public CpuSchedule {
     first.split(i, vector, lane, lanes_, kWhole).vectorize(lane).never_partition(vector);
     prefetch_inputs(stages, input_ahead());
     prefetch_output(first, output_ahead());
+    choose_when_to_divide(stages);
     for (Func parameters : stages.parameters) parameters.compute_at(first, b);
   }
 };

@@ -1,4 +1,4 @@
-#include <bit>
+#include <algorithm>
 #include <string>
 
 #include "numerics/sum.h"
@@ -27,15 +27,20 @@ class RowSchedule : public CpuSchedule {
   // Each level of a run's tree is a vector operation on the even and the odd lanes of the last.
   Func sum(const Func& terms, const std::vector<Func>& per_vector) override {
     const int run = max_width_ > 0 ? std::min(max_width_, kRunLength) : kRunLength;
+    const bool is_one_run = max_width_ == run;
+    // Several runs go together if the terms are so cheap that a few padded ones do not matter.
+    const int runs =
+        !is_one_run && per_vector.empty() ? knobs_->get("runs", choices_.runs, {1, 2, 4, 8}) : 1;
+    const std::vector<int> widths = level_widths(run, is_one_run ? group_size_ : runs);
     std::vector<Func> levels{terms};
-    for (int width = run / 2; width >= 1; width /= 2) {
-      Func level("level");
-      level(i, b, y, z) = sum_of_neighbours(levels.back(), 2);
-      levels.push_back(level);
+    for (size_t level = 1; level < widths.size(); level++) {
+      Func sums("level");
+      sums(i, b, y, z) = sum_of_neighbours(levels.back(), widths[level - 1] / widths[level]);
+      levels.push_back(sums);
     }
-    const size_t narrow = std::bit_width(static_cast<unsigned>(run / choices_.float_lanes)) - 1;
+    const size_t narrow = std::ranges::find(widths, choices_.float_lanes) - widths.begin();
     Func total("total");
-    if (max_width_ == run) {
+    if (is_one_run) {
       // Once a level is down to one vector, the rest work across the blocks of the group.
       total(i, b, y, z) = total_of_one(levels.back());
       total.vectorize(b);
@@ -43,15 +48,14 @@ class RowSchedule : public CpuSchedule {
         if (level < narrow) {
           levels[level].compute_at(levels[narrow], b);
         } else {
-          with_extents(levels[level], run >> level, group_size_, 1).compute_at(total, y);
+          with_extents(levels[level], widths[level], group_size_, 1).compute_at(total, y);
         }
         if (level > narrow) levels[level].vectorize(i).vectorize(b);
         if (level > 0 && level <= narrow) levels[level].vectorize(i);
       }
       levels[narrow].never_partition(b);
     } else {
-      // Or across several runs, if the terms are so cheap that a few padded ones do not matter.
-      const int runs = per_vector.empty() ? knobs_->get("runs", choices_.runs, {1, 2, 4, 8}) : 1;
+      // Or across the runs.
       const RDom steps(0, ceil_div(space_.width, run * runs));
       Func running = running_total(levels.back(), steps, runs);
       total(i, b, y, z) = finished_total(running, terms.outputs());
@@ -66,7 +70,7 @@ class RowSchedule : public CpuSchedule {
         }
       }
       for (size_t level = 1; level < levels.size(); level++) {
-        if ((run >> level) * runs > 1) levels[level].vectorize(i);
+        if (widths[level] * runs > 1) levels[level].vectorize(i);
       }
     }
     levels[0].split(i, vector, lane, lanes_, kWhole).vectorize(lane);
@@ -85,6 +89,7 @@ class RowSchedule : public CpuSchedule {
       if (max_width_ > lanes_ && unrolls()) first.unroll(vector);
       prefetch_inputs(stages, max(space_.width * group_size_, input_ahead()));
       prefetch_output(first, output_ahead());
+      choose_when_to_divide(stages);
     }
     for (const Halide::ImageParam& output : stages.by_products) {
       // One pass over the block does everything. Its first step reads the first input.
@@ -111,6 +116,18 @@ class RowSchedule : public CpuSchedule {
   }
 
  private:
+  // The nodes of a run at each level that is stored, when `together` runs share the last levels.
+  std::vector<int> level_widths(int run, int together) const {
+    // The first level is of pairs, since the terms may come as even and odd lanes already.
+    std::vector<int> widths{run, run / 2};
+    if (choices_.adds_eights && run == kRunLength) {
+      widths.push_back(kEight);
+      if (together >= kEight) widths.push_back(1);
+    }
+    while (widths.back() > 1) widths.push_back(widths.back() / 2);
+    return widths;
+  }
+
   std::string first_step_;
   int max_width_;
   int group_size_ = 1;

@@ -23,6 +23,8 @@ struct CpuChoices {
   int narrow_group;  // The same for narrower blocks.
   int stream_ahead;  // Elements by which a stream is fetched early; 0 leaves that to the hardware.
   int runs = 1;      // Runs of a long sum whose trees are finished together.
+  bool adds_eights = false;  // Three levels of such a tree at once, for in_register_halves().
+  bool divides_early = false;
   bool shuffles_are_cheap = false;
   bool unrolls = true;
 };
@@ -74,6 +76,14 @@ class CpuSchedule : public Schedule {
 
   void prefetch_output(const Func& output, const Expr& distance) {
     prefetch(output.name(), output.name(), distance);
+  }
+
+  // A block of known width has too few steps to gain from an early start.
+  void choose_when_to_divide(const Stages& stages) {
+    if (!stages.divides || Halide::Internal::is_const(space_.width)) return;
+    if (knobs_->get("divide_early", choices_.divides_early ? 1 : 0, {0, 1}) != 0) {
+      lowering_.divides_early = stages.elements[0].name() + ".s0.i." + vector.name();
+    }
   }
 
   // Vectors first, and across the lanes only once.

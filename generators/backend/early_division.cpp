@@ -1,0 +1,131 @@
+// Starts a loop's divisions one step before their quotients are used. Otherwise all that follows a
+// division waits in the core's queues, which fill up before the next step can begin.
+#include <map>
+#include <string>
+#include <vector>
+
+#include "backend/backends.h"
+#include "backend/ir.h"
+
+namespace hq::gen {
+namespace {
+
+using ir::Stmt;
+
+// Takes the divisions out of a step, and leaves variables in their places.
+class Quotients : public ir::IRMutator {
+ public:
+  std::vector<Expr> values;
+
+  std::string name(size_t n) const { return prefix_ + std::to_string(n); }
+
+ private:
+  using IRMutator::visit;
+
+  // A division must not leave the test that guards its loads.
+  Stmt visit(const ir::IfThenElse* test) override { return test; }
+  Stmt visit(const ir::For* loop) override { return loop; }
+
+  Stmt visit(const ir::LetStmt* let) override {
+    const size_t first_inside = values.size();
+    Stmt result = IRMutator::visit(let);
+    for (size_t n = first_inside; n < values.size(); n++) {
+      values[n] = ir::Let::make(let->name, let->value, values[n]);
+    }
+    return result;
+  }
+
+  Stmt visit(const ir::Store* store) override {
+    std::map<Expr, size_t, ir::IRGraphDeepCompare> numbers;
+    const Expr value = replace(store->value, [&](const Expr& part) -> Expr {
+      if (part.type().is_scalar()) return part;
+      if (ir::Call::as_intrinsic(part, {ir::Call::strict_div}) == nullptr) return {};
+      const auto [known, is_new] = numbers.emplace(part, values.size());
+      if (is_new) values.push_back(part);
+      return ir::Variable::make(part.type(), name(known->second));
+    });
+    return ir::Store::make(store->name, value, store->index, store->param, store->predicate,
+                           store->alignment);
+  }
+
+  std::string prefix_ = ir::unique_name("quotient") + ".";
+};
+
+// `body` as a choice on a flag from outside it, if it is one. Any lets go into both sides.
+Stmt as_choice(const Stmt& body) {
+  if (const auto* choice = body.as<ir::IfThenElse>()) {
+    const bool on_flag = choice->condition.as<ir::Variable>() != nullptr;
+    return on_flag && choice->else_case.defined() ? body : Stmt();
+  }
+  const auto* let = body.as<ir::LetStmt>();
+  const Stmt inner = let != nullptr ? as_choice(let->body) : Stmt();
+  const auto* choice = inner.as<ir::IfThenElse>();
+  if (choice == nullptr || ir::expr_uses_var(choice->condition, let->name)) return {};
+  return ir::IfThenElse::make(choice->condition,
+                              ir::LetStmt::make(let->name, let->value, choice->then_case),
+                              ir::LetStmt::make(let->name, let->value, choice->else_case));
+}
+
+// `loop`, with `body` in place of its own. One more step, with a test at either end, is less code
+// than a prologue and an epilogue.
+Stmt skewed(const ir::For& loop, const Stmt& body) {
+  const Stmt sides = as_choice(body);
+  if (const auto* choice = sides.as<ir::IfThenElse>()) {
+    return ir::IfThenElse::make(choice->condition, skewed(loop, choice->then_case),
+                                skewed(loop, choice->else_case));
+  }
+  const auto repeated = [&](const std::string& counter, const Expr& count, const Stmt& work) {
+    return ir::For::make(counter, loop.min, count, loop.for_type, loop.partition_policy,
+                         loop.device_api, work);
+  };
+  Quotients quotients;
+  const Stmt rest = quotients.mutate(body);
+  if (quotients.values.empty()) return repeated(loop.name, loop.extent, body);
+
+  const std::string held = ir::unique_name("quotients");
+  const std::string counter = loop.name + ".early";
+  const Expr step = ir::Variable::make(Halide::Int(32), counter);
+  const auto at = [&](const Expr& index, const Expr& exists, const Stmt& work) {
+    return ir::IfThenElse::make(exists, ir::LetStmt::make(loop.name, index, work));
+  };
+  std::vector<Stmt> divisions;
+  std::vector<Expr> earlier;
+  int floats = 0;
+  for (const Expr& value : quotients.values) {
+    const Expr place = ir::Ramp::make(floats, 1, value.type().lanes());
+    const Expr all = ir::const_true(value.type().lanes());
+    divisions.push_back(ir::Store::make(held, value, place, {}, all, {}));
+    earlier.push_back(ir::Load::make(value.type(), held, place, {}, {}, all, {}));
+    floats += value.type().lanes();
+  }
+  Stmt both = ir::Block::make(at(step, step < loop.min + loop.extent, ir::Block::make(divisions)),
+                              at(step - 1, step > loop.min, rest));
+  for (size_t n = 0; n < earlier.size(); n++) {
+    both = ir::LetStmt::make(quotients.name(n), earlier[n], both);
+  }
+  return ir::Allocate::make(
+      held, Halide::Float(32), Halide::MemoryType::Stack, {floats}, ir::const_true(),
+      ir::Block::make(repeated(counter, loop.extent + 1, both), ir::Free::make(held)));
+}
+
+class Skewing : public ir::IRMutator {
+ public:
+  explicit Skewing(const std::string& loop) : name_(loop) {}
+
+ private:
+  using IRMutator::visit;
+
+  Stmt visit(const ir::For* loop) override {
+    if (loop->name != name_) return IRMutator::visit(loop);
+    // The copy that keeps its masks also keeps this mark.
+    return loop->partition_policy == Halide::Partition::Never ? loop : skewed(*loop, loop->body);
+  }
+
+  const std::string& name_;
+};
+
+}  // namespace
+
+Stmt divide_early(const Stmt& stmt, const std::string& loop) { return Skewing(loop).mutate(stmt); }
+
+}  // namespace hq::gen
