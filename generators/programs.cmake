@@ -8,9 +8,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 add_library(halquant_generator_core OBJECT
   backend/barriers.cpp
   backend/byte_pairs.cpp
+  backend/choices.cpp
   backend/cpu.cpp
   backend/cuda.cpp
-  backend/cuda_choices.cpp
   backend/cuda_host.cpp
   backend/cuda_prefetch.cpp
   backend/division.cpp

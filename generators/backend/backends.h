@@ -121,7 +121,7 @@ Halide::Internal::Stmt lower_for_cuda(const Halide::Internal::Stmt& stmt,
 Halide::Internal::Stmt add_interior_versions(const Halide::Internal::Stmt& kernel,
                                              const Halide::Expr& vectors_are_aligned);
 
-// Moves the choices of uniform_select() out of a thread's loops.
+// Moves the choices of uniform_select() out of serial loops.
 Halide::Internal::Stmt hoist_choices(const Halide::Internal::Stmt& kernel);
 
 Halide::Internal::Stmt prune_barriers(const Halide::Internal::Stmt& kernel);

@@ -47,8 +47,7 @@ class Pairing : public ir::IRMutator {
     const Expr ordered =
         ir::Shuffle::make_concat({ir::Shuffle::make_slice(bytes, 0, 2, lanes / 2),
                                   ir::Shuffle::make_slice(bytes, 1, 2, lanes / 2)});
-    return ir::Store::make(store->name, ordered, store->index, store->param, store->predicate,
-                           store->alignment);
+    return with_value(*store, ordered);
   }
 
   bool has_masks_;

@@ -51,8 +51,7 @@ class Unmasker : public ir::IRMutator {
     });
     const ir::Call* call = as_marker(value, kStoreIf);
     if (call != nullptr && value.type().is_vector()) value = unmasked(store->name, *call);
-    return ir::Store::make(store->name, value, store->index, store->param, store->predicate,
-                           store->alignment);
+    return with_value(*store, value);
   }
 
   Stmt visit(const ir::LetStmt* let) override {

@@ -44,43 +44,17 @@ class Quotients : public ir::IRMutator {
       if (is_new) values.push_back(part);
       return ir::Variable::make(part.type(), name(known->second));
     });
-    return ir::Store::make(store->name, value, store->index, store->param, store->predicate,
-                           store->alignment);
+    return with_value(*store, value);
   }
 
   std::string prefix_ = ir::unique_name("quotient") + ".";
 };
 
-// `body` as a choice on a flag from outside it, if it is one. Any lets go into both sides.
-Stmt as_choice(const Stmt& body) {
-  if (const auto* choice = body.as<ir::IfThenElse>()) {
-    const bool on_flag = choice->condition.as<ir::Variable>() != nullptr;
-    return on_flag && choice->else_case.defined() ? body : Stmt();
-  }
-  const auto* let = body.as<ir::LetStmt>();
-  const Stmt inner = let != nullptr ? as_choice(let->body) : Stmt();
-  const auto* choice = inner.as<ir::IfThenElse>();
-  if (choice == nullptr || ir::expr_uses_var(choice->condition, let->name)) return {};
-  return ir::IfThenElse::make(choice->condition,
-                              ir::LetStmt::make(let->name, let->value, choice->then_case),
-                              ir::LetStmt::make(let->name, let->value, choice->else_case));
-}
-
-// `loop`, with `body` in place of its own. One more step, with a test at either end, is less code
-// than a prologue and an epilogue.
-Stmt skewed(const ir::For& loop, const Stmt& body) {
-  const Stmt sides = as_choice(body);
-  if (const auto* choice = sides.as<ir::IfThenElse>()) {
-    return ir::IfThenElse::make(choice->condition, skewed(loop, choice->then_case),
-                                skewed(loop, choice->else_case));
-  }
-  const auto repeated = [&](const std::string& counter, const Expr& count, const Stmt& work) {
-    return ir::For::make(counter, loop.min, count, loop.for_type, loop.partition_policy,
-                         loop.device_api, work);
-  };
+// One more step, with a test at either end, is less code than a prologue and an epilogue.
+Stmt skewed(const ir::For& loop) {
   Quotients quotients;
-  const Stmt rest = quotients.mutate(body);
-  if (quotients.values.empty()) return repeated(loop.name, loop.extent, body);
+  const Stmt rest = quotients.mutate(loop.body);
+  if (quotients.values.empty()) return &loop;
 
   const std::string held = ir::unique_name("quotients");
   const std::string counter = loop.name + ".early";
@@ -103,9 +77,18 @@ Stmt skewed(const ir::For& loop, const Stmt& body) {
   for (size_t n = 0; n < earlier.size(); n++) {
     both = ir::LetStmt::make(quotients.name(n), earlier[n], both);
   }
-  return ir::Allocate::make(
-      held, Halide::Float(32), Halide::MemoryType::Stack, {floats}, ir::const_true(),
-      ir::Block::make(repeated(counter, loop.extent + 1, both), ir::Free::make(held)));
+  const Stmt steps = ir::For::make(counter, loop.min, loop.extent + 1, loop.for_type,
+                                   loop.partition_policy, loop.device_api, both);
+  return ir::Allocate::make(held, Halide::Float(32), Halide::MemoryType::Stack, {floats},
+                            ir::const_true(), ir::Block::make(steps, ir::Free::make(held)));
+}
+
+// `cases` is a loop, or what hoist_choices() makes of one.
+Stmt each_skewed(const Stmt& cases) {
+  const auto* choice = cases.as<ir::IfThenElse>();
+  if (choice == nullptr) return skewed(*cases.as<ir::For>());
+  return ir::IfThenElse::make(choice->condition, each_skewed(choice->then_case),
+                              each_skewed(choice->else_case));
 }
 
 class Skewing : public ir::IRMutator {
@@ -118,7 +101,8 @@ class Skewing : public ir::IRMutator {
   Stmt visit(const ir::For* loop) override {
     if (loop->name != name_) return IRMutator::visit(loop);
     // The copy that keeps its masks also keeps this mark.
-    return loop->partition_policy == Halide::Partition::Never ? loop : skewed(*loop, loop->body);
+    if (loop->partition_policy == Halide::Partition::Never) return loop;
+    return each_skewed(hoist_choices(loop));
   }
 
   const std::string& name_;

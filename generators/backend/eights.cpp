@@ -23,20 +23,20 @@ Expr terms_of(const Expr& sum) {
   const auto* first = leaves[0].as<ir::Load>();
   const auto* ramp = first != nullptr ? first->index.as<ir::Ramp>() : nullptr;
   if (leaves.size() != kEight || ramp == nullptr || ramp->lanes % kEight != 0) return {};
-  const auto load = [&](int offset, int stride, int lanes) {
-    const Expr index = ir::Ramp::make(ir::simplify(ramp->base + offset),
-                                      ir::make_const(ramp->base.type(), stride), lanes);
-    return ir::Load::make(first->type.with_lanes(lanes), first->name, index, first->image,
-                          first->param, ir::const_true(lanes), {});
+  const auto index = [&](int offset, int stride, int lanes) {
+    return ir::Ramp::make(ir::simplify(ramp->base + offset),
+                          ir::make_const(ramp->base.type(), stride), lanes);
   };
   for (int n = 0; n < kEight; n++) {
     const auto* leaf = leaves[n].as<ir::Load>();
     if (leaf == nullptr || leaf->name != first->name ||
-        !ir::equal(leaf->index, load(n, kEight, ramp->lanes).as<ir::Load>()->index)) {
+        !ir::equal(leaf->index, index(n, kEight, ramp->lanes))) {
       return {};
     }
   }
-  return load(0, 1, kEight * ramp->lanes);
+  const int lanes = kEight * ramp->lanes;
+  return ir::Load::make(first->type.with_lanes(lanes), first->name, index(0, 1, lanes),
+                        first->image, first->param, ir::const_true(lanes), {});
 }
 
 // Adds two picks from the 16 lanes of each pair of registers.
@@ -67,8 +67,7 @@ class Regrouping : public ir::IRMutator {
     }
     // Addition commutes, so one of these can be a blend.
     registers = add_picks(registers, {0, 1, 2, 3, 12, 13, 14, 15}, {4, 5, 6, 7, 8, 9, 10, 11});
-    return ir::Store::make(store->name, ir::Shuffle::make_concat(registers), store->index,
-                           store->param, store->predicate, store->alignment);
+    return with_value(*store, ir::Shuffle::make_concat(registers));
   }
 };
 

@@ -51,6 +51,11 @@ inline Expr either(const Expr& condition, const Expr& if_true, const Expr& if_fa
                         ir::Call::PureIntrinsic);
 }
 
+inline ir::Stmt with_value(const ir::Store& store, const Expr& value) {
+  return ir::Store::make(store.name, value, store.index, store.param, store.predicate,
+                         store.alignment);
+}
+
 // One lane of an index or a condition.
 Expr lane_of(const Expr& vector, int lane);
 

@@ -160,8 +160,7 @@ class StorePairing : public ir::IRMutator {
   ir::Stmt visit(const ir::Store* store) override {
     if (store->value.type().is_scalar()) return store;
     const Expr value = is_wide(store->value) ? wide(*store) : narrow(store->value);
-    return ir::Store::make(store->name, value, store->index, store->param, store->predicate,
-                           store->alignment);
+    return with_value(*store, value);
   }
 
   Expr narrow(const Expr& value) const {

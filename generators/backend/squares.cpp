@@ -46,8 +46,7 @@ class Zipping : public ir::IRMutator {
         rows->vectors[0].type() != Halide::UInt(8, kSquareSide)) {
       return store;
     }
-    return ir::Store::make(store->name, columns_of(rows->vectors), store->index, store->param,
-                           store->predicate, store->alignment);
+    return with_value(*store, columns_of(rows->vectors));
   }
 };
 

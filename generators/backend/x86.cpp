@@ -53,8 +53,7 @@ class Tuning : public ir::IRMutator {
   ir::Stmt visit(const ir::Store* store) override {
     Expr value = with_ordered_comparisons(with_whole_loads(store->value));
     if (has_avx512_) value = with_wide_rounding(value);
-    return ir::Store::make(store->name, value, store->index, store->param, store->predicate,
-                           store->alignment);
+    return with_value(*store, value);
   }
 
   bool has_avx512_;

@@ -1,6 +1,9 @@
 import subprocess
 from pathlib import Path
 
+from tools.tune.builder import Builder
+from tools.tune.work import Work
+
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build"
 VERSION_1 = Path(__file__).with_name("version_1")  # Files as users keep them. Never edit these.
@@ -17,3 +20,9 @@ def script(name, *arguments, code=0):
     assert done.returncode == code, done.stdout
     assert "Traceback" not in done.stdout
     return done.stdout
+
+
+def generator_command(folder, kernel, knobs):
+    """Writes an AVX2 kernel's files to `folder`, as trial.o and so on."""
+    program, operator, *rest = Builder(BUILD, Work(folder, "avx2"), {}, []).commands[kernel]
+    return [program, operator, "trial", folder / "trial", *rest, f"knobs={knobs}"]

@@ -5,15 +5,11 @@ import re
 import subprocess
 
 import pytest
-from running import BUILD
-
-from tools.tune.builder import Builder
-from tools.tune.work import Work
+from running import generator_command
 
 
 def lowered(folder, kernel, knobs):
-    program, operator, *rest = Builder(BUILD, Work(folder, "avx2"), {}, []).commands[kernel]
-    command = [program, operator, "trial", folder / "trial", *rest, f"knobs={knobs}"]
+    command = generator_command(folder, kernel, knobs)
     subprocess.run(command, env=os.environ | {"HALQUANT_EMIT_LISTINGS": "1"}, check=True)
     return (folder / "trial.stmt").read_text()
 

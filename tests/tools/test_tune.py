@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from running import BUILD, ROOT, VERSION_1, script
+from running import BUILD, ROOT, VERSION_1, generator_command, script
 
 from tools.common import Failure
 from tools.server import Server
@@ -198,8 +198,7 @@ def test_the_build_refuses_a_bad_tuned_file(tmp_path, tmp_path_factory, text, ca
     ],
 )
 def test_a_generator_refuses_a_bad_knob(tmp_path, knobs, cause):
-    program, operator, *rest = Builder(BUILD, Work(tmp_path, "avx2"), {}, []).commands[KERNEL]
-    command = [program, operator, "trial", tmp_path / "trial", *rest, f"knobs={knobs}"]
+    command = generator_command(tmp_path, KERNEL, knobs)
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, cause in done.stderr) == (1, True)
 

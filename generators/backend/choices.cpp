@@ -1,5 +1,5 @@
-// A choice on a kernel argument costs a GPU several instructions, and the compilers leave it inside
-// the loops.
+// A choice on a kernel argument costs a GPU several instructions, and its compilers leave it inside
+// the loops. On a CPU it hides a loop's divisions from divide_early().
 #include <string>
 
 #include "backend/backends.h"
