@@ -35,10 +35,11 @@ class Run:
 class PlainQATLinear(QATLinear):
     """The same parameters and starting values, but no halquant kernel."""
 
-    def quantized_weight(self) -> Tensor:
-        assert self.offset is not None
+    def quantized_weight(self, name: str = "weight") -> Tensor:
+        scale, offset = self.quantizer.levels()
+        assert offset is not None
         return plain_pytorch.qat_asymmetric_per_group(
-            self.weight, self.scale, self.offset, SCHEME.group_size, SCHEME.bits
+            self.float_weight(), scale, offset, SCHEME.group_size, SCHEME.bits, eps=0
         )
 
 

@@ -1,0 +1,194 @@
+"""The module that holds a weight's scales and offsets, and rounds the weight with them."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from halquant.nn._callers import asker
+from halquant.nn._layouts import Layout
+from halquant.nn._schemes import PerGroup, Scheme, check_scheme, decode, encode
+from halquant.nn._sharded import (
+    from_shard,
+    is_distributed,
+    placed_like,
+    replicated,
+    round_shards,
+    whole,
+)
+
+# The scale of a quantizer that has not seen its weight. Every weight rounds to NaN with it.
+_UNFITTED = math.inf
+
+
+class Quantizer(torch.nn.Module):
+    """Rounds one weight to the levels of `scheme`.
+
+    An optimizer's steps are absolute, so it gets parameters that say how far the levels have moved
+    from where they were fitted, in proportion to their size:
+
+        scale  = fitted_scale * exp(asinh(relative_scale))
+        offset = fitted_offset + relative_offset * fitted_scale * 2**(bits - 1)
+
+    They start at 0, so weight decay pulls toward the fit, and a cast for mixed precision changes
+    only the last bits of the move. `asinh` makes the tails polynomial: no finite step takes a scale
+    to 0 or its gradient away. All four tensors are `[count, 1]` and stay float32.
+    """
+
+    fitted_scale: Tensor
+    fitted_offset: Tensor | None
+    relative_offset: Parameter | None
+    settings: Tensor
+
+    def __init__(self, scheme: Scheme, layout: Layout, weight: Any) -> None:
+        super().__init__()
+        check_scheme(scheme)
+        if weight.dtype not in (torch.float32, torch.bfloat16, torch.float16):
+            raise TypeError(f"weight is {weight.dtype}; it must be float32, bfloat16 or float16")
+        self.scheme, self.layout = scheme, layout
+        self.grid = layout.count, *scheme.grid(layout.out_features, layout.in_features)
+        self._shards = (weight.device_mesh, weight.placements) if is_distributed(weight) else None
+
+        def zeros() -> Tensor:
+            return torch.zeros(math.prod(self.grid), 1, dtype=torch.float32, device=weight.device)
+
+        def learned() -> Parameter:
+            values = zeros() if self._shards is None else replicated(zeros(), weight.device_mesh)
+            return Parameter(values, requires_grad=weight.requires_grad)
+
+        has_offset = isinstance(scheme, PerGroup)
+        self.relative_scale = learned()
+        self.register_parameter("relative_offset", learned() if has_offset else None)
+        self.register_buffer("fitted_scale", zeros())
+        self.register_buffer("fitted_offset", zeros() if has_offset else None)
+        self.register_buffer("settings", encode(scheme, weight.device))
+        self.fit(weight)
+
+    def levels(self) -> tuple[Tensor, Tensor | None]:
+        """The scales and offsets, whole and in float32."""
+        # In float64, so that the last bits of a device's exp or fused product do not show.
+        fitted = whole(self.fitted_scale).double()
+        scale = (fitted * whole(self.relative_scale).double().asinh().exp()).float()
+        if self.relative_offset is None:
+            return scale, None
+        start, move = whole(self.fitted_offset), whole(self.relative_offset)
+        return scale, torch.addcmul(start, move, fitted, value=self.scheme.half_levels).float()
+
+    def forward(self, weight: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling() and not self.is_ready_for(weight):
+            raise RuntimeError(
+                "this layer was swapped on the meta device, so its scales are not fitted; load "
+                "them, or load the weights and then call halquant.nn.reset_quantizers(model)"
+            )
+        if self._shards is not None and not is_distributed(weight):
+            if weight.shape != self.layout.shape:  # transformers computes with bare shards.
+                rounded: Any = self.forward(from_shard(weight, *self._shards, self.layout.shape))
+                shard: Tensor = rounded.to_local()
+                return shard
+            raise RuntimeError("this layer was swapped after fully_shard; swap it before")
+        self._check_shape(weight)
+        if is_distributed(weight):
+            return round_shards(self._round, self.layout, self.grid, weight, *self.levels())
+        return self._round(self.layout, weight, *self.levels())
+
+    def _round(
+        self, layout: Layout, weight: Tensor, scale: Tensor, offset: Tensor | None
+    ) -> Tensor:
+        if weight.numel() == 0:  # The process with an empty shard joins the backward pass too.
+            return weight + (scale if offset is None else scale + offset).sum().to(weight.dtype)
+        return layout.from_rows(self.scheme.round(layout.to_rows(weight), scale, offset))
+
+    def _check_shape(self, weight: Tensor) -> None:
+        if weight.shape != self.layout.shape:
+            raise ValueError(
+                f"weight has shape {list(weight.shape)}, but the layer was swapped with "
+                f"{list(self.layout.shape)}; resize it before the swap"
+            )
+
+    def is_ready_for(self, weight: Tensor) -> bool:
+        """Whether it has scales. Looking would wait for the GPU, so it stops once it saw them."""
+        if self._has_scales or weight.is_meta:
+            return True
+        scale = self.fitted_scale
+        self._has_scales = not scale.is_meta and not bool((whole(scale) == _UNFITTED).all())
+        return self._has_scales
+
+    @torch.no_grad()
+    def fit(self, weight: Tensor) -> None:
+        """Starts again from the finest levels that clip nothing of `weight`."""
+        self._check_shape(weight)
+        self._has_scales: bool = not weight.is_meta
+        if weight.is_meta:
+            return
+        if self.fitted_scale.is_meta:
+            self.to_empty(device=weight.device)
+        if weight.numel() == 0:
+            self._restart(torch.ones_like(whole(self.fitted_scale)), self.fitted_offset)
+            return
+        blocks = self.layout.to_rows(whole(weight)).reshape(len(self.fitted_scale), -1)
+        low, high = blocks.aminmax(dim=1, keepdim=True)
+        self._restart(*self.scheme.fit(low.float(), high.float(), self.layout.in_features))
+
+    def rebase(self) -> None:
+        """Moves what was learned into the fitted tensors. The levels stay as they are."""
+        with torch.no_grad():
+            self._restart(*self.levels())
+
+    def _restart(self, scale: Tensor, offset: Tensor | None) -> None:
+        for name, values in self.state_at(scale, offset).items():
+            getattr(self, name).detach().copy_(values)
+
+    def state_at(self, scale: Tensor, offset: Tensor | None) -> dict[str, Tensor]:
+        """The state dict that it would have if it had been fitted to these levels."""
+        state = {
+            "relative_scale": torch.zeros_like(scale),
+            "fitted_scale": scale,
+            "settings": encode(self.scheme, scale.device),
+        }
+        if offset is not None:
+            state |= {"relative_offset": torch.zeros_like(offset), "fitted_offset": offset}
+        return {name: placed_like(getattr(self, name), values) for name, values in state.items()}
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        def keeping_dtype(tensor: Tensor) -> Tensor:
+            result = fn(tensor)
+            return result if result.dtype == tensor.dtype else tensor.to(result.device)
+
+        was_meta = self.fitted_scale.is_meta
+        super()._apply(keeping_dtype, recurse)
+        if (
+            was_meta and not self.fitted_scale.is_meta
+        ):  # to_empty() must not leave plausible scales.
+            scale = torch.full(self.fitted_scale.shape, _UNFITTED, device=self.fitted_scale.device)
+            self._restart(scale, None if self.fitted_offset is None else torch.zeros_like(scale))
+        self._has_scales = self._has_scales and not self.fitted_scale.is_meta
+        return self
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        errors = rest[-1]
+        settings = state_dict.get(prefix + "settings")
+        if settings is not None and not settings.is_meta:
+            saved, own = decode(whole(settings)), decode(encode(self.scheme, torch.device("cpu")))
+            if saved != own:
+                errors.append(f"{prefix[:-1]} was saved with {saved}; the layer has {self.scheme}")
+                return
+        for name, tensor in [*self._parameters.items(), *self._buffers.items()]:
+            if tensor is not None and prefix + name in state_dict:  # assign=True keeps any dtype.
+                state_dict[prefix + name] = state_dict[prefix + name].to(tensor.dtype)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    # RowwiseParallel shards the `weight` of every module within a layer. It gets one to throw away.
+    def __getattr__(self, name: str) -> Any:
+        if name == "weight" and asker().startswith("torch.distributed.tensor.parallel."):
+            return torch.zeros(1, 1, device=self.fitted_scale.device)
+        return super().__getattr__(name)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        if name != "weight":
+            super().register_parameter(name, param)
+
+    def extra_repr(self) -> str:
+        return repr(self.scheme)

@@ -1,0 +1,154 @@
+"""The schemes: which weights share a scale, where the scale starts, and how they are rounded."""
+
+import json
+from dataclasses import KW_ONLY, asdict, dataclass
+
+import torch
+from torch import Tensor
+
+from halquant._options import integer, real
+from halquant._qat import (
+    qat_asymmetric_per_group,
+    qat_symmetric_per_channel,
+    qat_symmetric_per_tensor,
+)
+
+# The operators stop a scale's gradient at their `eps`, so they get one that is out of the way.
+_NO_FLOOR = torch.finfo(torch.float32).tiny
+_LEAST_FIT = 16 * _NO_FLOOR
+# Covers the roundings between a fitted scale and the operator's test for clipping.
+_MARGIN = 1 + 2**-21
+_ENCODED_BYTES = 128
+
+
+@dataclass(frozen=True)
+class _Levels:
+    bits: int = 8
+    _: KW_ONLY
+    eps: float = 1e-4
+
+    def __post_init__(self) -> None:
+        if not 2 <= integer("bits", self.bits) <= 8:
+            raise ValueError(f"bits is {self.bits}; it must be from 2 to 8")
+        if not real("eps", self.eps) > 0:
+            raise ValueError(f"eps is {self.eps}; it must be positive")
+
+    @property
+    def half_levels(self) -> int:
+        return 1 << (int(self.bits) - 1)
+
+    def _usable(self, scale: Tensor, in_features: int) -> Tensor:
+        """Zeros have no range to fit. They get room to grow to the weights of a new `Linear`."""
+        for_zeros = max(in_features**-0.5 / self.half_levels, self.eps)
+        return torch.where(scale == 0, for_zeros, scale.clamp(min=_LEAST_FIT))
+
+
+@dataclass(frozen=True)
+class _Symmetric(_Levels):
+    def fit(self, low: Tensor, high: Tensor, in_features: int) -> tuple[Tensor, None]:
+        """The finest scale that clips nothing from `low` to `high`."""
+        scale = torch.maximum(high / (self.half_levels - 1), -low / self.half_levels)
+        return self._usable(scale, in_features), None
+
+    def round(self, rows: Tensor, scale: Tensor, offset: Tensor | None) -> Tensor:
+        """Rounds a matrix whose rows fall into equal runs, one for each row of `scale`."""
+        options = _NO_FLOOR, float(-self.half_levels), float(self.half_levels - 1)
+        if len(scale) == 1:
+            return qat_symmetric_per_tensor(rows, scale, *options)
+        if len(scale) != len(rows):  # A stack. The kernel is faster on many rows than on long ones.
+            scale = scale.expand(-1, len(rows) // len(scale)).reshape(-1, 1)
+        return qat_symmetric_per_channel(rows, scale, *options)
+
+
+@dataclass(frozen=True)
+class PerTensor(_Symmetric):
+    """Signed integers of `bits` bits, times one scale for each matrix."""
+
+    def grid(self, out_features: int, in_features: int) -> tuple[int, int]:
+        """How many scales a matrix has along each of its dimensions."""
+        return 1, 1
+
+
+@dataclass(frozen=True)
+class PerChannel(_Symmetric):
+    """Signed integers of `bits` bits, times a scale for each output feature."""
+
+    def grid(self, out_features: int, in_features: int) -> tuple[int, int]:
+        return out_features, 1
+
+
+@dataclass(frozen=True)
+class PerGroup(_Levels):
+    """LSQ+, with a scale and an offset for each `group_size` input features of an output."""
+
+    bits: int = 4
+    _: KW_ONLY
+    group_size: int = 128
+    clip_val: float = 0.99
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if integer("group_size", self.group_size) < 1:
+            raise ValueError(f"group_size is {self.group_size}; it must be positive")
+        if not real("clip_val", self.clip_val) > 0:
+            raise ValueError(f"clip_val is {self.clip_val}; it must be positive")
+
+    def grid(self, out_features: int, in_features: int) -> tuple[int, int]:
+        if in_features % self.group_size != 0:
+            raise ValueError(
+                f"group_size is {self.group_size}; it must divide in_features, {in_features}"
+            )
+        return out_features, in_features // self.group_size
+
+    def fit(self, low: Tensor, high: Tensor, in_features: int) -> tuple[Tensor, Tensor]:
+        offset = high / 2 + low / 2
+        # Measured from the offset as it was rounded, which is what the operator subtracts.
+        radius = torch.maximum(high - offset, offset - low)
+        reach = min(self.half_levels - 0.5, self.half_levels * self.clip_val)
+        is_flat = low == high
+        scale = torch.where(is_flat, high.abs(), radius) * (_MARGIN / reach)
+        scale = self._usable(scale, in_features)
+        # The offset lies between two levels. Equal weights, zeros above all, belong on one.
+        return scale, torch.where(is_flat, offset - scale / 2, offset)
+
+    def round(self, rows: Tensor, scale: Tensor, offset: Tensor | None) -> Tensor:
+        assert offset is not None
+        group_size = rows.numel() // len(scale)  # A shard may hold only a part of each group.
+        return qat_asymmetric_per_group(
+            rows, scale, offset, group_size, self.bits, _NO_FLOOR, self.clip_val
+        )
+
+
+Scheme = PerTensor | PerChannel | PerGroup
+_BY_NAME: dict[str, type[Scheme]] = {
+    kind.__name__: kind for kind in (PerTensor, PerChannel, PerGroup)
+}
+
+
+def check_scheme(scheme: object) -> None:
+    if not isinstance(scheme, Scheme):
+        raise TypeError(f"scheme is {scheme!r}; it must be a PerTensor, PerChannel or PerGroup")
+
+
+def encode(scheme: Scheme, device: torch.device) -> Tensor:
+    """What decides the rounding, as JSON in bytes: a checkpoint holds only tensors.
+
+    The size is fixed for the loaders that read into the tensors of the present model.
+    """
+    name = next(name for name, kind in _BY_NAME.items() if isinstance(scheme, kind))
+    fields = {
+        field: float(value) if field == "clip_val" else int(value)
+        for field, value in asdict(scheme).items()
+        if field != "eps"
+    }
+    text = json.dumps({"scheme": name, **fields}).ljust(_ENCODED_BYTES)
+    return torch.tensor(list(text.encode()), dtype=torch.uint8, device=device)
+
+
+def decode(encoded: Tensor) -> Scheme:
+    text = bytes(encoded.to(torch.uint8).flatten().tolist())
+    try:
+        fields = json.loads(text)
+        return _BY_NAME[fields.pop("scheme")](**fields)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise ValueError(f"{text.strip()!r} describes no scheme of this version") from None

@@ -1,0 +1,206 @@
+"""Turns the layers of a model into quantization-aware ones, and back."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.nn import Module, Parameter
+
+from halquant.nn._layers import QATModule, plain_class, quantizer_name, swapped_class
+from halquant.nn._layouts import is_swappable, layouts_of
+from halquant.nn._quantizer import Quantizer
+from halquant.nn._schemes import Scheme, check_scheme
+
+
+def _is_a(module: Module, class_name: str) -> bool:
+    return any(kind.__name__ == class_name for kind in type(module).__mro__)
+
+
+def _without_adapters(model: Module) -> dict[str, Module]:
+    """The modules by each of their names, less those that peft has put beside a layer."""
+    found: dict[str, Module] = {}
+    for name, module in model.named_modules(remove_duplicate=False):
+        parent, _, child = name.rpartition(".")
+        is_adapter = parent in found and (
+            (_is_a(found[parent], "BaseTunerLayer") and child != "base_layer")
+            or (_is_a(found[parent], "PeftModel") and child == "prompt_encoder")
+        )
+        if not name or (parent in found and not is_adapter):
+            found[name] = module
+    return found
+
+
+def make_quantizers(layer: Module, scheme: Scheme) -> dict[str, Quantizer]:
+    """Does all of a swap that can fail, and leaves the layer as it is."""
+    if isinstance(layer, QATModule):
+        raise ValueError("the layer is swapped already")
+    layouts = layouts_of(layer)
+    for name in map(quantizer_name, layouts):
+        if hasattr(layer, name):
+            raise ValueError(f"the layer already has an attribute {name}")
+    return {name: Quantizer(scheme, lay, layer._parameters[name]) for name, lay in layouts.items()}
+
+
+def install(layer: Any, quantizers: dict[str, Quantizer]) -> None:
+    # The object stays, and with it its hooks, its ties and every reference to it.
+    layer.__class__ = swapped_class(type(layer))
+    layer._attach(quantizers)
+
+
+def check_not_wrapped(model: Module) -> None:
+    for module in model.modules():
+        for wrapper in ("DistributedDataParallel", "FSDPModule", "FullyShardedDataParallel"):
+            if _is_a(module, wrapper):
+                raise ValueError(
+                    f"the model has a {wrapper}, which would not synchronize the new scales; "
+                    "swap its layers first"
+                )
+
+
+def swap_layer(layer: Module, scheme: Scheme) -> None:
+    """Makes one layer round its weights, in place. It keeps its own `forward`.
+
+    This also takes what `swap_linears` leaves alone: a subclass of `Linear`, and the input
+    projections of a `MultiheadAttention`.
+    """
+    check_not_wrapped(layer)
+    install(layer, make_quantizers(layer, scheme))
+
+
+def swap_linears(
+    model: Module, scheme: Scheme, *, include: Callable[[str, Any], bool] | None = None
+) -> list[str]:
+    """Makes the linear layers inside `model` round their weights, in place.
+
+    These are `torch.nn.Linear`, transformers' `Conv1D` and stacks of experts. Adapters are left
+    alone, and so are subclasses of `Linear`, since they may compute something else. Call this
+    before making the optimizer, and before wrapping the model for data-parallel training. After an
+    error the model is unchanged.
+
+    Args:
+        model: The model, with its weights loaded or on the meta device.
+        scheme: How to quantize.
+        include: Is given each layer's qualified name and the layer, and says whether to swap it.
+
+    Returns:
+        The names of the layers that were swapped. It is an error if there are none.
+    """
+    if isinstance(model, torch.nn.Linear):
+        raise TypeError("model is itself a Linear; use swap_layer or QATLinear.from_linear")
+    check_scheme(scheme)
+    check_not_wrapped(model)
+    modules = _without_adapters(model)
+    plain = {name: one for name, one in modules.items() if not isinstance(one, QATModule)}
+    offered = {name: module for name, module in plain.items() if is_swappable(module)}
+    chosen = {name: one for name, one in offered.items() if include is None or include(name, one)}
+    if not chosen:
+        cause = "the model has no Linear, Conv1D or stack of experts"
+        if offered:
+            cause = f"include chose none of {len(offered)} layers, such as {next(iter(offered))!r}"
+        elif len(plain) < len(modules):
+            cause = "the model's layers are swapped already"
+        raise ValueError(f"there is nothing to swap: {cause}")
+
+    quantizers: dict[Module, dict[str, Quantizer]] = {}
+    for name, layer in chosen.items():
+        try:
+            if layer not in quantizers:  # A layer may have several names.
+                quantizers[layer] = make_quantizers(layer, scheme)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name}: {error}") from None
+    _warn_if_most_is_unknown(modules.values())
+    for layer, its_quantizers in quantizers.items():
+        install(layer, its_quantizers)
+    return list(chosen)
+
+
+def _warn_if_most_is_unknown(modules: Iterable[Module]) -> None:
+    known, unknown = 0, Counter[str]()
+    for module in set(modules):
+        own = module.parameters(recurse=False)
+        size = sum(p.numel() for p in own if not torch.nn.parameter.is_lazy(p) and p.dim() > 1)
+        if isinstance(module, QATModule) or is_swappable(module):
+            known += size
+        elif not isinstance(module, Quantizer | torch.nn.Embedding | torch.nn.modules.conv._ConvNd):
+            unknown[type(module).__name__] += size
+    if unknown.total() > known:
+        [(kind, _)] = unknown.most_common(1)
+        warnings.warn(
+            f"{unknown.total() / (unknown.total() + known):.0%} of the model's matrix weights stay "
+            f"unrounded, most of them in {kind}; see halquant.nn.swap_layer",
+            stacklevel=3,
+        )
+
+
+def _swapped_layers(model: Module) -> dict[str, QATModule]:
+    modules: dict[str, Any] = dict(model.named_modules(remove_duplicate=False))
+    layers = {name: module for name, module in modules.items() if isinstance(module, QATModule)}
+    if not layers:
+        raise ValueError("the model has no swapped layer")
+    for module in modules.values():
+        if _is_a(module, "FSDPModule"):  # A write to a gathered copy would be lost.
+            module.reshard()
+    return layers
+
+
+def reset_quantizers(model: Module) -> None:
+    """Calls `reset_quantizer()` on each swapped layer. Use it after loading float weights."""
+    for layer in _swapped_layers(model).values():
+        layer.reset_quantizer()
+
+
+@torch.no_grad()
+def unswap_linears(model: Module) -> list[str]:
+    """Turns every swapped layer back into a plain one that holds the rounded weights, in place.
+
+    The model computes what it did. For that, a layer whose weight is tied gets one of its own.
+
+    Returns:
+        The names of the layers.
+    """
+    layers = _swapped_layers(model)
+    users = Counter(id(p) for module in model.modules() for p in module._parameters.values())
+    is_sharded = any(_is_a(module, "FSDPModule") for module in model.modules())
+    for path, layer in layers.items():
+        for name in layer._rounded:
+            weight = layer.float_weight(name)
+            if weight.is_meta or not layer._quantizer(name).is_ready_for(weight):
+                raise ValueError(f"{path}: its weights or scales are not loaded")
+            if is_sharded and users[id(weight)] > 1:
+                raise ValueError(
+                    f"{path}: FSDP cannot untie its weight; load the full state dict into a "
+                    "swapped model that is not sharded, and unswap that"
+                )
+
+    untied = False
+    for layer in dict.fromkeys(layers.values()):
+        for name in layer._rounded:
+            weight, rounded = layer.float_weight(name), layer.quantized_weight(name)
+            if users[id(weight)] > 1:
+                layer.register_parameter(name, Parameter(rounded, weight.requires_grad))
+                untied = True
+            else:
+                weight.copy_(rounded)
+            delattr(layer, quantizer_name(name))
+        del layer._rounded
+        layer.__class__ = plain_class(type(layer))
+    if untied:
+        _record_broken_ties(model)
+    return list(layers)
+
+
+def _record_broken_ties(model: Module) -> None:
+    """Or transformers would tie the head to the embedding again, and other loaders would too."""
+    modules: list[Any] = list(model.modules())
+    for module in modules:
+        ties = vars(module).get("all_tied_weights_keys")
+        if not ties:
+            continue
+        named = dict(module.named_parameters(remove_duplicate=False))
+        for target, source in list(ties.items()):
+            if named.get(target) is not named.get(source):
+                del ties[target]
+        if not ties:  # The one option governs all of a model's ties.
+            module.config.tie_word_embeddings = False
