@@ -17,7 +17,7 @@ from torch.distributed.tensor import Shard, distribute_tensor
 from torch.multiprocessing.spawn import spawn
 from torch.nn.parallel import DistributedDataParallel
 
-from halquant.nn import PerChannel, PerGroup, PerTensor, QATLinear
+from halquant.nn import PerChannel, PerGroup, PerTensor, QATLinear, reset_quantizers
 
 PROCESSES = 2
 STEPS = 10
@@ -49,9 +49,7 @@ def shard_and_then_load(mesh: DeviceMesh) -> torch.nn.Module:
         if name.endswith(("weight", "bias"))
     }
     model.load_state_dict(checkpoint, strict=False)
-    for layer in model:
-        if isinstance(layer, QATLinear):
-            layer.reset_quantizer()
+    reset_quantizers(model)
     return model
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch import nn
 
 from halquant.nn import PerChannel, PerGroup, PerTensor, QATLinear, Quantizer
 
@@ -9,9 +10,19 @@ SCHEMES = [PerTensor(4), PerChannel(3), PerGroup(2, group_size=32), PerGroup(8, 
 every_scheme = pytest.mark.parametrize("scheme", SCHEMES, ids=repr)
 
 
+class Experts(nn.Module):
+    def __init__(self, is_transposed):
+        super().__init__()
+        self.is_transposed = is_transposed
+        self.up = nn.Parameter(torch.randn((3, 64, 32) if is_transposed else (3, 32, 64)) / 8)
+
+    def forward(self, x):
+        return sum(x @ (self.up[i] if self.is_transposed else self.up[i].T) for i in range(3))
+
+
 def layer_of(weight, scheme):
-    linear = torch.nn.Linear(*weight.shape[::-1], bias=False)
-    linear.weight = torch.nn.Parameter(weight.clone())
+    linear = nn.Linear(*weight.shape[::-1], bias=False)
+    linear.weight = nn.Parameter(weight.clone())
     return QATLinear.from_linear(linear, scheme)
 
 

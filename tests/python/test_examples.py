@@ -1,5 +1,8 @@
+import inspect
 import os
+import re
 import runpy
+from pathlib import Path
 
 import formulas
 import host_time
@@ -12,6 +15,7 @@ from support import Recorder, as_tuple
 
 import halquant
 
+QAT_PAGE = Path(__file__).parents[2] / "docs/qat.md"
 NEEDS_HOPPER = pytest.mark.skipif(
     not torch.cuda.is_available() or torch.cuda.get_device_capability()[0] != 9,
     reason="no Hopper GPU",
@@ -27,6 +31,27 @@ def test_quickstart_qat(capsys):
     runpy.run_module("quickstart_qat")
     losses = [float(line) for line in capsys.readouterr().out.splitlines()]
     assert losses[-1] < 0.9 * losses[0]
+
+
+def test_the_examples_of_the_qat_page_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", QAT_PAGE.read_text(), re.S):
+        exec(code, names)
+    tokens = names["tokens"]
+    assert torch.equal(names["merged"](tokens).logits, names["plain"](tokens).logits)
+
+
+def test_the_qat_page_gives_the_signatures():
+    found = dict(re.findall(r"^\| `(\w+)\((.+?)\)`", QAT_PAGE.read_text(), re.M))
+    public = set(halquant.nn.__all__) - {"QATModule", "Quantizer", "Scheme"}
+    assert public < found.keys()
+    for name in public:
+        actual, documented = (
+            [(p.name, p.kind, p.default) for p in inspect.signature(one).parameters.values()]
+            for one in (getattr(halquant.nn, name), eval(f"lambda {found[name]}: None"))
+        )
+        assert actual == documented
 
 
 def test_finetuning_follows_plain_pytorch(device):

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from nn_support import as_if_trained, every_scheme, learned, same
+from nn_support import Experts, as_if_trained, every_scheme, learned, same
 from torch import nn
 
 import halquant.nn
-from halquant.nn import PerChannel, PerGroup, QATLinear
+from halquant.nn import PerChannel, PerGroup, QATLinear, swap_linears
 
 OLD = Path(__file__).with_name("nn_0_1")
 OLD_CASES = torch.load(OLD / "state_dicts.pt")
@@ -68,6 +68,15 @@ def test_an_old_state_dict_of_another_scheme_is_refused(scheme):
     state = next(case[2] for case in OLD_CASES if case[1] == {"group_size": 16})
     with pytest.raises(RuntimeError, match="'0' was saved with"):
         model_of(scheme).load_state_dict(state, strict=False)
+
+
+def test_an_old_state_dict_of_a_model_with_layers_that_were_not_swapped_then():
+    name, options, state, rounded = OLD_CASES[0]
+    model = nn.Sequential(nn.Linear(32, 6), Experts(False))
+    scheme = getattr(halquant.nn, name)(**options)
+    swap_linears(model, scheme, include=lambda name, layer: type(layer) is torch.nn.Linear)
+    model.load_state_dict(state | {"1.up": torch.ones(3, 32, 64)})
+    same((model[0].weight, model[1].up), (rounded, torch.ones(3, 32, 64)))
 
 
 def test_an_old_pickled_model():

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from nn_support import as_if_trained, every_scheme, layer_of, learned, same
+from nn_support import Experts, as_if_trained, every_scheme, layer_of, learned, same
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -19,16 +19,6 @@ from halquant.nn import (
     swap_linears,
     unswap_linears,
 )
-
-
-class Experts(nn.Module):
-    def __init__(self, is_transposed):
-        super().__init__()
-        self.is_transposed = is_transposed
-        self.up = nn.Parameter(torch.randn((3, 64, 32) if is_transposed else (3, 32, 64)) / 8)
-
-    def forward(self, x):
-        return sum(x @ (self.up[i] if self.is_transposed else self.up[i].T) for i in range(3))
 
 
 def mixed(scheme=None):

@@ -10,7 +10,14 @@ from nn_support import as_if_trained, layer_of, learned, same
 from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoModelForCausalLM
 
-from halquant.nn import PerChannel, PerGroup, load_quantizers, swap_linears, unswap_linears
+from halquant.nn import (
+    PerChannel,
+    PerGroup,
+    load_quantizers,
+    swap_layer,
+    swap_linears,
+    unswap_linears,
+)
 
 SCHEME = PerGroup(4, group_size=16)
 SIZES = {"vocab_size": 48, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -179,3 +186,11 @@ def test_unloading_an_adapter_leaves_the_swapped_model_as_it_was():
     swap_linears(model, SCHEME)
     before = copy.deepcopy(model.state_dict())
     same(peft.get_peft_model(model, peft.LoraConfig()).unload().state_dict(), before)
+
+
+def test_an_adapter_that_replaces_the_weight_is_refused():
+    model, x = torch.nn.ModuleDict({"a": torch.nn.MultiheadAttention(16, 2)}), torch.ones(3, 16)
+    swap_layer(model["a"], SCHEME)
+    peft.inject_adapter_in_model(peft.LoraConfig(target_modules=["a"]), model)
+    with pytest.raises(RuntimeError, match="replaces in_proj_weight"):
+        model["a"](x, x, x)

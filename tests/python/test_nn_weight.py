@@ -59,12 +59,20 @@ class Doubled(torch.autograd.Function):
         return g * 2
 
 
-@pytest.mark.parametrize("use", [lambda weight: weight * 2, Doubled.apply])
+def doubled(weight):
+    return weight * 2
+
+
+@pytest.mark.parametrize(
+    "use", [doubled, Doubled.apply, torch.compile(doubled, backend="aot_eager", fullgraph=True)]
+)
 def test_a_readers_gradient_arrives(layer, use):
     parameters = [layer.float_weight(), *learned(layer)]
     expected = torch.autograd.grad((layer.quantized_weight() * 2).square().sum(), parameters)
     use(layer.weight).square().sum().backward()
     same((layer.weight.grad, layer.scale.grad, layer.offset.grad), expected)
+    loss = use(layer.weight).square().sum()
+    same(torch.autograd.grad(loss, [layer.weight, layer.scale, layer.offset]), expected)
 
 
 @every_scheme
@@ -135,10 +143,11 @@ def test_a_write_to_a_copy_does_not(layer):
 
 def test_scales_and_offsets_can_be_set(layer):
     offset = layer.offset.clone()
-    layer.scale.data.fill_(0.25)
+    layer.scale = nn.Parameter(torch.ones_like(offset))
+    layer.scale.data /= 4
     same((layer.scale, layer.offset), (torch.full_like(offset, 0.25), offset))
     with torch.no_grad():
-        layer.offset.zero_()
+        layer.offset *= 0
     assert set((layer.weight.abs() * 8).unique().tolist()) == {1.0}
 
 
@@ -166,6 +175,24 @@ def test_tying_after_the_swap_ties_the_parameter(layer):
     embedding, other = nn.Embedding(8, 32), QATLinear(32, 8, scheme=PerChannel())
     embedding.weight = other.weight = layer.weight
     assert embedding.weight is other.float_weight() is layer.float_weight()
+
+
+def test_a_tensor_in_the_place_of_the_parameter_is_rounded(layer):
+    """This is how DataParallel and FSDP1 give a layer its weight."""
+    x = torch.randn(32, device=layer.bias.device)
+    expected, lent = layer(x), layer.float_weight() * 1
+    for _ in range(2):
+        del layer.weight
+        assert not hasattr(layer, "weight")
+        layer.weight = lent
+        same((layer(x), nn.functional.linear(x, layer.weight, layer.bias)), (expected, expected))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+def test_a_replica_of_data_parallel_is_rounded():
+    layer, x = QATLinear(32, 8, device="cuda", scheme=PerChannel(3)), torch.randn(32).cuda()
+    [replica] = nn.parallel.replicate(layer, [0])
+    same(replica(x), layer(x))
 
 
 def test_a_weight_of_another_shape_is_refused(layer):

@@ -6,6 +6,7 @@ get the parameter. PyTorch gives it no other way to ask, which leaves only its n
 
 import sys
 from types import FrameType
+from typing import Any
 
 MANAGERS = (
     "torch.nn.modules.module",
@@ -29,6 +30,17 @@ def asker() -> str:
     while frame.f_code.co_name == "__getattr__" and frame.f_back is not None:
         frame = frame.f_back
     return str(frame.f_globals.get("__name__"))
+
+
+def arguments_of_fully_shard() -> dict[str, Any] | None:
+    """Those of the call that is under way, if there is one."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        is_of_fsdp = str(frame.f_globals.get("__name__")).startswith("torch.distributed.fsdp.")
+        if is_of_fsdp and frame.f_code.co_name == "fully_shard":
+            return dict(frame.f_locals)
+        frame = frame.f_back
+    return None
 
 
 def is_in_peft_tuner() -> bool:

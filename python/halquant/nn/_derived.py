@@ -74,6 +74,9 @@ class Derived(Tensor):
         cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling():  # An argument of a compiled function.
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args, **kwargs)
         action = getattr(func, "__name__", "")
         name = func.__self__.__name__ if action in ("__get__", "__set__", "__delete__") else action
         subject = args[0] if args else kwargs.get("tensor")
@@ -174,7 +177,7 @@ def _follow_views(result: Any, base: Derived, view: Callable[[Tensor], Any]) -> 
     if not isinstance(result, Tensor) or source.value is None:
         return result
     memories = (getattr(tensor, "_local_tensor", tensor) for tensor in (result, source.value))
-    if not torch._C._is_alias_of(*memories):
+    if not torch._C._is_alias_of(*memories):  # type: ignore[attr-defined]
         return result
 
     def open_view() -> Any:

@@ -1,19 +1,29 @@
 """The swapped layers. Each keeps its parameters where they were, and gains a quantizer for them."""
 
 import functools
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Iterator
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from halquant.nn._callers import MANAGERS, REPARAMETRIZERS, asker, is_in_peft_tuner
+from halquant.nn._callers import (
+    MANAGERS,
+    REPARAMETRIZERS,
+    arguments_of_fully_shard,
+    asker,
+    is_in_peft_tuner,
+)
 from halquant.nn._derived import Derived, Source
 from halquant.nn._layouts import Layout
 from halquant.nn._quantizer import Quantizer
 from halquant.nn._schemes import Scheme
-from halquant.nn._sharded import is_distributed, whole
+from halquant.nn._sharded import is_distributed, shard_apart_if_needed, whole
 
+# DataParallel and FSDP1 take a parameter away and assign a plain tensor. Under the weight's own
+# name it would be read unrounded, so it gets this prefix.
+_LENT = "_lent_"
 _HOOKS = ("_forward_", "_backward_", "_is_full_backward_hook")
 
 
@@ -23,7 +33,7 @@ def quantizer_name(weight_name: str) -> str:
 
 def _is_traced(tensor: Tensor) -> bool:
     """Whether the stored tensor is a stand-in for one call, which nobody will write to."""
-    is_ordinary = type(tensor) is Parameter or is_distributed(tensor)
+    is_ordinary = issubclass(type(tensor), Parameter) or is_distributed(tensor)
     return not is_ordinary or torch._C._are_functorch_transforms_active()
 
 
@@ -44,8 +54,17 @@ class QATModule(torch.nn.Module):
     def _quantizer(self, name: str) -> Quantizer:
         if name not in self._rounded:
             raise ValueError(f"name is {name!r}; it must be one of {', '.join(self._rounded)}")
-        quantizer: Any = self._modules[quantizer_name(name)]
-        return quantizer  # type: ignore[no-any-return]
+        quantizer = self._modules[quantizer_name(name)]
+        assert isinstance(quantizer, Quantizer)
+        return quantizer
+
+    def _stored(self, name: str) -> Any:
+        """None only while peft has parametrized the weight, on top of the rounded one."""
+        return (
+            self._parameters[name]
+            if name in self._parameters
+            else getattr(self, _LENT + name, None)
+        )
 
     @property
     def scheme(self) -> Scheme:
@@ -54,17 +73,14 @@ class QATModule(torch.nn.Module):
     def float_weight(self, name: str = "weight") -> Parameter:
         """The parameter that is trained."""
         self._quantizer(name)
-        parameter = self._parameters[name]
-        assert parameter is not None
+        parameter: Parameter = self._stored(name)
         return parameter
 
     def quantized_weight(self, name: str = "weight") -> Tensor:
         """The rounded weight that the forward pass uses."""
         quantizer = self._quantizer(name)
-        rounded: Tensor = (
-            quantizer(self._parameters[name]) if name in self._parameters else getattr(self, name)
-        )
-        return rounded
+        weight = self._stored(name)
+        return getattr(self, name) if weight is None else quantizer.round(weight)
 
     def reset_quantizer(self) -> None:
         """Fits the levels to the range of the present weights, so that none of them is clipped.
@@ -74,16 +90,30 @@ class QATModule(torch.nn.Module):
         for name in self._rounded:
             self._quantizer(name).fit(self.float_weight(name))
 
-    if not TYPE_CHECKING:
+    def __getattr__(self, name: str) -> Any:
+        if name in self._rounded and self._stored(name) is not None:
+            if torch.compiler.is_dynamo_compiling():
+                return self._quantizer(name).round(self._stored(name))
+            return self._weight_for(asker(), name)
+        if name in ("scale", "offset") and self._rounded == ("weight",):
+            return self._level(name)
+        return super().__getattr__(name)
 
-        def __getattr__(self, name):
-            if name in self._rounded and name in self._parameters:
-                if torch.compiler.is_dynamo_compiling():
-                    return self._quantizer(name)(self._parameters[name])
-                return self._weight_for(asker(), name)
-            if name in ("scale", "offset") and self._rounded == ("weight",):
-                return self._level(name)
-            return super().__getattr__(name)
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("scale", "offset") and self._rounded == ("weight",):
+            level = self._level(name)
+            if level is None:
+                raise AttributeError(f"{self.scheme} has no {name}")
+            level.detach().copy_(value.detach())
+            return
+        is_lent = name in self._rounded and name not in self._parameters
+        super().__setattr__(_LENT + name if is_lent and type(value) is Tensor else name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name in self._rounded and asker().startswith("peft."):
+            raise RuntimeError(f"this adapter of peft replaces {name}, so it cannot be swapped too")
+        is_lent = name not in self._parameters and _LENT + name in vars(self)
+        super().__delattr__(_LENT + name if is_lent else name)
 
     def _weight_for(self, reader: str, name: str) -> Tensor:
         weight, quantizer = self.float_weight(name), self._quantizer(name)
@@ -91,13 +121,13 @@ class QATModule(torch.nn.Module):
             return weight
         if reader.startswith(REPARAMETRIZERS) and not is_in_peft_tuner():
             raise TypeError(f"{name} is rounded, and cannot also be pruned or parametrized")
-        source = Source(lambda: quantizer(weight), lambda: weight, weight, weight)
+        source = Source(lambda: quantizer.round(weight), lambda: weight, weight, weight)
         if _is_traced(weight):
             return source.get()
         is_lazy = is_distributed(weight) or not quantizer.is_ready_for(weight)
         return Derived.of(source, lazily=is_lazy)
 
-    def _level(self, name: str) -> Tensor | None:
+    def _level(self, name: str) -> Any:
         quantizer = self._quantizer("weight")
         learned = getattr(quantizer, f"relative_{name}")
         if learned is None:
@@ -111,9 +141,16 @@ class QATModule(torch.nn.Module):
             return getattr(quantizer, f"fitted_{name}")
 
         if torch.compiler.is_dynamo_compiling() or _is_traced(learned):
-            return read()  # type: ignore[no-any-return]
+            return read()
         source = Source(read, open_fitted, quantizer.fitted_scale, learned)
         return Derived.of(source, lazily=is_distributed(learned))
+
+    def children(self) -> Iterator[torch.nn.Module]:
+        # This is how fully_shard finds the quantizers, and so the last moment to take them from it.
+        if asker().startswith("torch.distributed.fsdp.") and (call := arguments_of_fully_shard()):
+            for name in self._rounded:
+                shard_apart_if_needed(self._quantizer(name), self.float_weight(name), call)
+        return super().children()
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         # ColwiseParallel registers the parameters of a layer's children through the layer.
@@ -193,7 +230,7 @@ class QATLinear(QATModule, torch.nn.Linear):
         state_dict.update({f"{prefix}quantizer.{name}": value for name, value in state.items()})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         if "scale" in self._parameters:  # A whole layer, pickled by version 0.1.
             stored = {name: self._parameters.pop(name) for name in ("scale", "offset")}
             self._quantize_with(vars(self).pop("scheme"))
@@ -211,7 +248,7 @@ class _WithOwnForward(QATModule):
         if torch.compiler.is_compiling():
             return super().forward(*args, **kwargs)
         # A loop over experts reads the whole stack for each of them. It is rounded once.
-        names = [name for name in self._rounded if name in self._parameters]
+        names = [name for name in self._rounded if self._stored(name) is not None]
         vars(self).update({name: self.quantized_weight(name) for name in names})
         try:
             return super().forward(*args, **kwargs)
@@ -220,25 +257,25 @@ class _WithOwnForward(QATModule):
                 vars(self).pop(name, None)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _new_swapped, (self._plain_class,), self.__getstate__()
+        return _new_swapped, (self._plain_class,), self.__getstate__()  # type: ignore[no-untyped-call]
 
 
 @functools.cache
-def swapped_class(plain: type[torch.nn.Module]) -> type[QATModule]:
+def swapped_class(plain: type) -> type[QATModule]:
     if plain is torch.nn.Linear:
         return QATLinear
     return type(f"QAT{plain.__name__}", (_WithOwnForward, plain), {"_plain_class": plain})
 
 
-def _new_swapped(plain: type[torch.nn.Module]) -> QATModule:
+def _new_swapped(plain: type) -> QATModule:
     """Pickles name this function, since they cannot name a class that is made on demand."""
     return object.__new__(swapped_class(plain))
 
 
-def plain_class(swapped: type) -> type:
+def plain_class(swapped: Any) -> Any:
     """Undoes `swapped_class`, also beneath the class that `fully_shard` puts on top."""
     if "_plain_class" in vars(swapped):
-        return vars(swapped)["_plain_class"]  # type: ignore[no-any-return]
+        return swapped._plain_class
     if not issubclass(swapped, QATModule):
         return swapped
     if swapped.__bases__[0].__name__ != "FSDPModule":

@@ -28,7 +28,7 @@ def _read(folder: Path) -> dict[str, Tensor]:
         files = [folder / name for name in {*json.loads(index.read_text())["weight_map"].values()}]
     else:
         raise FileNotFoundError(f"{folder} has neither {single.name} nor {index.name}")
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for file in files:
         with import_module("safetensors").safe_open(file, "pt") as opened:
             keys = filter(_OUR_KEY.fullmatch, opened.keys())

@@ -42,6 +42,7 @@ class Quantizer(torch.nn.Module):
     fitted_offset: Tensor | None
     relative_offset: Parameter | None
     settings: Tensor
+    _has_scales: bool
 
     def __init__(self, scheme: Scheme, layout: Layout, weight: Any) -> None:
         super().__init__()
@@ -77,6 +78,13 @@ class Quantizer(torch.nn.Module):
         start, move = whole(self.fitted_offset), whole(self.relative_offset)
         return scale, torch.addcmul(start, move, fitted, value=self.scheme.half_levels).float()
 
+    def round(self, weight: Any) -> Tensor:
+        """Calls the module, but outside a step does not set off the hooks of an FSDP group."""
+        learned: Any = self.relative_scale
+        both_are_sharded = is_distributed(weight) and is_distributed(learned)
+        is_at_rest = both_are_sharded and weight.device_mesh == learned.device_mesh
+        return self.forward(weight) if is_at_rest else self(weight)
+
     def forward(self, weight: Tensor) -> Tensor:
         if not torch.compiler.is_compiling() and not self.is_ready_for(weight):
             raise RuntimeError(
@@ -91,10 +99,10 @@ class Quantizer(torch.nn.Module):
             raise RuntimeError("this layer was swapped after fully_shard; swap it before")
         self._check_shape(weight)
         if is_distributed(weight):
-            return round_shards(self._round, self.layout, self.grid, weight, *self.levels())
-        return self._round(self.layout, weight, *self.levels())
+            return round_shards(self._round_plain, self.layout, self.grid, weight, *self.levels())
+        return self._round_plain(self.layout, weight, *self.levels())
 
-    def _round(
+    def _round_plain(
         self, layout: Layout, weight: Tensor, scale: Tensor, offset: Tensor | None
     ) -> Tensor:
         if weight.numel() == 0:  # The process with an empty shard joins the backward pass too.
@@ -120,7 +128,7 @@ class Quantizer(torch.nn.Module):
     def fit(self, weight: Tensor) -> None:
         """Starts again from the finest levels that clip nothing of `weight`."""
         self._check_shape(weight)
-        self._has_scales: bool = not weight.is_meta
+        self._has_scales = not weight.is_meta
         if weight.is_meta:
             return
         if self.fitted_scale.is_meta:
@@ -158,10 +166,8 @@ class Quantizer(torch.nn.Module):
             return result if result.dtype == tensor.dtype else tensor.to(result.device)
 
         was_meta = self.fitted_scale.is_meta
-        super()._apply(keeping_dtype, recurse)
-        if (
-            was_meta and not self.fitted_scale.is_meta
-        ):  # to_empty() must not leave plausible scales.
+        super()._apply(keeping_dtype, recurse)  # type: ignore[no-untyped-call]
+        if was_meta and not self.fitted_scale.is_meta:  # to_empty() leaves plausible garbage.
             scale = torch.full(self.fitted_scale.shape, _UNFITTED, device=self.fitted_scale.device)
             self._restart(scale, None if self.fitted_offset is None else torch.zeros_like(scale))
         self._has_scales = self._has_scales and not self.fitted_scale.is_meta

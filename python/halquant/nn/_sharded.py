@@ -43,6 +43,20 @@ def from_shard(shard: Tensor, mesh: Any, placements: Any, shape: tuple[int, ...]
     )
 
 
+def shard_apart_if_needed(quantizer: Any, weight: Tensor, arguments: dict[str, Any]) -> None:
+    """Gives a quantizer an FSDP group of its own, if that of its weight cannot keep it in float32.
+
+    FSDP refuses a group that trains two dtypes, and in float16 a scale's gradient underflows.
+    """
+    from torch.distributed.fsdp import FSDPModule, fully_shard
+
+    is_narrow = weight.dtype != torch.float32 or arguments["mp_policy"].param_dtype == torch.float16
+    is_trained = any(parameter.requires_grad for parameter in quantizer.parameters())
+    if is_narrow and is_trained and not isinstance(quantizer, FSDPModule):
+        inherited = ("mesh", "dp_mesh_dims", "offload_policy", "ignored_params")
+        fully_shard(quantizer, **{name: arguments[name] for name in inherited if name in arguments})
+
+
 def round_shards(
     round_plain: Callable[[Layout, Tensor, Tensor, Tensor | None], Tensor],
     layout: Layout,

@@ -45,7 +45,7 @@ def make_quantizers(layer: Module, scheme: Scheme) -> dict[str, Quantizer]:
 
 def install(layer: Any, quantizers: dict[str, Quantizer]) -> None:
     # The object stays, and with it its hooks, its ties and every reference to it.
-    layer.__class__ = swapped_class(type(layer))
+    layer.__class__ = swapped_class(layer.__class__)
     layer._attach(quantizers)
 
 
