@@ -1,7 +1,10 @@
 // hq_dequantize: the forms that its scales may take.
+#include <limits>
+
 #include "tests/support/dynamic_cases.h"
 #include "tests/support/fixture.h"
 #include "tests/support/patterns.h"
+#include "tests/support/refusals.h"
 
 namespace {
 
@@ -41,13 +44,63 @@ TEST_P(Dequantize, TakesPaddedAndTransposedScales) {
           {kBlock128x128, random_quantized(HQ_E4M3, shape, kBlock128x128)},
           {kBlock1x128, random_packed(HQ_E4M3, shape)}}) {
       const Case plain = dequantize_case(in, block, HQ_BF16);
-      const Array padded =
-          in.scales.padded(in.scales.rows() + 2, in.scales.columns() + 1, kNanInEveryByte);
+      const Array padded = in.scales.padded(
+          reference::round_up(in.scales.rows(), block.rows == 1 ? 4 : 1),
+          reference::round_up(in.scales.columns(), block.rows == 1 ? 1 : 4), kNanInEveryByte);
       check(plain.with_strides("scales", column_major_strides(in.scales.shape())));
       check(plain.with_values("scales", padded));
       check(plain.with_values("scales", padded)
                 .with_strides("scales", column_major_strides(padded.shape())));
     }
+  }
+}
+
+TEST_P(Dequantize, RefusesTheScalesOfAnotherBlockOrLayout) {
+  struct Example {
+    hq_block block;
+    Shape codes;
+    Shape scales;
+  };
+  for (const auto& [block, codes, scales] : {Example{kBlock128x128, {256, 256}, {256, 2}},
+                                             {kBlock128x128, {256, 256}, {4, 2}},
+                                             {kBlock128x128, {256, 256}, {2, 3}},
+                                             {kBlock128x128, {256, 256}, {2, 8}},
+                                             {kBlock1x128, {2, 512}, {4, 4}},
+                                             {kBlock1x128, {3, 7, 1024}, {3, 8, 8}},
+                                             {kBlock1x128, {5, 256}, {6, 2}},
+                                             {kBlock1x128, {5, 256}, {5, 4}},
+                                             {kBlock1x128, {256}, {4}}}) {
+    const Case good = dequantize_case(random_quantized(HQ_E4M3, codes, block), block, HQ_F32);
+    Trial trial(context, good.with_values("scales", Array::filled(HQ_F32, scales, 1)));
+    expect_refusal(trial, HQ_ERROR_VALUE, "scales");
+  }
+}
+
+TEST_P(Dequantize, TakesSquarePaddedScalesOnceTheyAreTransposedBack) {
+  const Quantized in = random_quantized(HQ_E4M3, {2, 512}, kBlock1x128);
+  check(dequantize_case(in, kBlock1x128, HQ_F32)
+            .with_values("scales", in.scales.padded(4, 4, kNanInEveryByte))
+            .with_strides("scales", {1, 4}));
+}
+
+TEST_P(Dequantize, OnlyAnInfiniteFactorGivesAnInfinity) {
+  constexpr float kLargest = std::numeric_limits<float>::max();
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  for (const auto& [dtype, top] :
+       {std::pair{HQ_F32, kLargest}, {HQ_F16, 65504.0F}, {HQ_BF16, 0x1.FEp127F}}) {
+    const auto expect = [&](const Array& codes, float scale, const std::vector<float>& y) {
+      const Quantized in{codes.reshaped({1, 2}), Array::of_values(HQ_F32, {scale})};
+      check(dequantize_case(in, kWholeRow, dtype)
+                .with_values("y", Array::of_values(dtype, y).reshaped({1, 2})));
+    };
+    for (const hq_dtype format : kFormats) {
+      const Array codes = Array::of_values(format, {2, -2});
+      expect(codes, top, {top, -top});
+      expect(codes, -kLargest, {-top, top});
+      expect(codes, kInfinity, {kInfinity, -kInfinity});
+    }
+    expect(Array::of_bits(HQ_E5M2, {0x7C, 0xFC}), -1, {-kInfinity, kInfinity});
+    expect(Array::of_bits(HQ_HIF8, {0x6F, 0xEF}), -1, {-kInfinity, kInfinity});
   }
 }
 

@@ -69,6 +69,24 @@ TEST_P(RmsNorm, EpsilonIsAddedToTheMean) {
   }
 }
 
+// With an rstd of 0 such a row would look like one of zeros.
+TEST_P(RmsNorm, ASumThatOverflowsMakesItsRowNan) {
+  for (const hq_dtype dtype : {HQ_F32, HQ_BF16}) {
+    for (const int64_t width : {100, 4096}) {
+      RmsNormInputs in{Array::filled(dtype, {3, width}, 1), Array::filled(dtype, {width}, 1),
+                       std::nullopt, Array::filled(HQ_F32, {1}, 1), Array::filled(HQ_F32, {1}, 3)};
+      for (int64_t i = 0; i < width; i++) in.x.set_value(i, 1e19F);
+      in.x.set_value(width, std::numeric_limits<float>::infinity());
+      for (const auto& [format, nan] :
+           {std::pair{HQ_E4M3, 0x7FU}, {HQ_E5M2, 0x7FU}, {HQ_HIF8, 0x80U}, {HQ_INT8, 0U}}) {
+        Array codes = Array::filled(format, {3, width}, 4);
+        for (int64_t i = 0; i < 2 * width; i++) codes.set_bits(i, nan);
+        check(rms_norm_case(in, format).with_values("codes", codes));
+      }
+    }
+  }
+}
+
 TEST_P(RmsNorm, AnyValueGoesThroughTheFormula) {
   const Array odd_ones = extremes(HQ_F32);
   RmsNormInputs plain = rms_norm_inputs(normal(HQ_F32, {3, 272}), kAllF32);

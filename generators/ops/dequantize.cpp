@@ -1,4 +1,4 @@
-// Codes times their block's scale.
+// Codes times their block's scale. A product of finite factors saturates.
 #include "kernel.h"
 #include "numerics/scale_rule.h"
 
@@ -24,15 +24,38 @@ class Dequantize : public Kernel<Dequantize> {
     const Expr plain = load_if(block_exists() && !packed, element, Halide::UInt(32));
     const Expr byte = load_if_at(block_exists() && packed, packed_offset(scales.bits, 1), element,
                                  Halide::UInt(8));
-    Func scale("scale");
-    scale(i, b, y, z) = select(packed, decode_ue8m0(byte), plain_nan(from_bits(plain)));
+    const Expr given = select(packed, decode_ue8m0(byte), plain_nan(from_bits(plain)));
+    const Expr is_finite = magnitude(to_bits(given)) < static_cast<int>(kInfinityBits);
+    const Expr bound = select(is_finite, u32(largest_bits()), u32(kInfinityBits));
+    Func parameters("parameters");
+    parameters(i, b, y, z) = {given, from_bits(bound)};
 
-    const Expr value = codecs().decode(input, padded(codes)(i, b, y, z)) * scale(0, b, y, z);
+    const Halide::Tuple block(parameters(0, b, y, z));
+    const Expr code = codecs().decode(input, padded(codes)(i, b, y, z));
+    const Expr value = saturate(code * block[kScale], code, block[kBound]);
     Stages stages;
     stages.streamed = {codes};
-    stages.parameters = {scale};
+    stages.parameters = {parameters};
     stages.elements = {define_elements(result, codecs().encode_result(output, value))};
     finish(*make_schedule(Pattern::kMap, space()), stages);
+  }
+
+ private:
+  enum Part { kScale, kBound };
+
+  // The output's largest value, as a float32.
+  uint32_t largest_bits() const {
+    if (output == DType::kF16) return 0x477FE000;
+    return output == DType::kBf16 ? 0x7F7F0000 : 0x7F7FFFFF;
+  }
+
+  // Every finite code is below the bound, so only an infinite one lifts it.
+  Expr saturate(const Expr& product, const Expr& code, Expr bound) const {
+    if (input == DType::kE5m2 || input == DType::kHif8) {
+      const Expr absolute = from_bits(magnitude(to_bits(code)));
+      bound = select(bound < absolute, absolute, bound);
+    }
+    return codecs().clamp(product, from_bits(to_bits(bound) | u32(0x80000000)), bound);
   }
 };
 

@@ -28,7 +28,10 @@ class RmsNormQuant : public Kernel<RmsNormQuant> {
     squares(i, b, y, z) = value * value;
     const Expr mean = schedule->sum(squares, {})(0, b, y, z) / Halide::cast<float>(width);
     Func rstd("rstd");
-    rstd(i, b, y, z) = 1.F / sqrt(mean + epsilon);
+    // An infinite sum would give 0, and so a row of plausible codes.
+    const Expr is_finite = magnitude(to_bits(mean)) < static_cast<int>(kInfinityBits);
+    rstd(i, b, y, z) =
+        from_bits(select(is_finite, to_bits(1.F / sqrt(mean + epsilon)), u32(kNanBits)));
 
     const Func quantizer = read_quantizer();
     const Halide::Tuple parts(quantizer(0, b, y, z));

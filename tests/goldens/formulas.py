@@ -87,7 +87,8 @@ def _lay_out(scales, block, scale_layout):
     if block == "row":
         return scales[..., None].contiguous()
     if tuple(block) == (1, 128):
-        return _pad_to_multiples(scales, 4 if deepgemm else 1, 1, 1.0).mT.contiguous().mT
+        padded = _pad_to_multiples(scales, 4 if deepgemm else 1, 1, 1.0).mT.contiguous().mT
+        return padded[..., : scales.shape[-2], :]
     return _pad_to_multiples(scales, 1, 1 if deepgemm else 4, 1.0).contiguous()
 
 
@@ -141,7 +142,9 @@ def dequantize(codes, scales, block="row", dtype=torch.bfloat16, *, format=None)
         format = {TORCH_DTYPE[name]: name for name in ("e4m3", "e5m2", "int8")}[codes.dtype]
     if scales.dtype == torch.int32:
         scales = _unpack_ue8m0(scales)
-    return (decode(codes, format) * _per_element(scales, block, codes.shape)).to(dtype)
+    values, scales = decode(codes, format), _per_element(scales, block, codes.shape)
+    y, largest = (values * scales).to(dtype), torch.finfo(dtype).max
+    return torch.where(values.isfinite() & scales.isfinite(), y.clamp(-largest, largest), y)
 
 
 def fp8_quant(x):

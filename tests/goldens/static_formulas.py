@@ -45,6 +45,7 @@ def rms_norm_quant(x, gamma, beta, scale, offset, epsilon=1e-6, dst_dtype="int8"
     mean = squares / torch.full_like(squares, x.shape[-1]) + single(epsilon)
     # Rounding a float64 root gives the correct float32 one, which PyTorch's own need not be.
     rstd = torch.ones_like(mean) / mean.double().sqrt().float()
+    rstd = rstd.masked_fill(~squares.isfinite(), torch.nan)
     y = (x * rstd) * gamma.float().flatten()
     if beta is not None:
         y = y + beta.float().flatten()

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -53,6 +54,11 @@ float scale_of(const Quantized& in, hq_block block, int64_t batch, int64_t row, 
   if (scales.dtype() == HQ_F32) return scales.value(first + index);
   const auto byte = static_cast<int>((scales.bits(first + index / 4) >> (8 * (index % 4))) & 0xFF);
   return byte == 255 ? kNanScale : std::ldexp(1.0F, byte - 127);
+}
+
+float largest_of(hq_dtype dtype) {
+  if (dtype == HQ_F16) return 65504;
+  return dtype == HQ_BF16 ? 0x1.FEp127F : std::numeric_limits<float>::max();
 }
 
 // One row of words for each of `rows` rows of x.
@@ -135,6 +141,7 @@ Array dequantize(const Quantized& in, hq_block block, hq_dtype dtype) {
   const int64_t rows = in.codes.rows();
   const int64_t columns = in.codes.columns();
   const int64_t width = block.columns == HQ_WHOLE_ROW ? columns : block.columns;
+  const float largest = largest_of(dtype);
   Array y(dtype, in.codes.shape());
   parallel_for(in.codes.batches() * rows, columns, [&](int64_t line) {
     thread_local std::vector<float> values;
@@ -142,7 +149,10 @@ Array dequantize(const Quantized& in, hq_block block, hq_dtype dtype) {
       const float scale = scale_of(in, block, line / rows, line % rows, column);
       values.resize(std::min(width, columns - column));
       in.codes.read(line * columns + column, values);
-      for (float& value : values) value *= scale;
+      for (float& value : values) {
+        const bool saturates = std::isfinite(value) && std::isfinite(scale);
+        value = saturates ? std::clamp(value * scale, -largest, largest) : value * scale;
+      }
       y.write(line * columns + column, values);
     }
   });

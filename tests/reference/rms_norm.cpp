@@ -11,7 +11,9 @@ namespace reference {
 float inverse_rms(std::span<const float> row, float epsilon) {
   std::vector<float> squares(row.size());
   for (size_t i = 0; i < row.size(); i++) squares[i] = row[i] * row[i];
-  return 1 / std::sqrt(ordered_sum(squares) / static_cast<float>(row.size()) + epsilon);
+  const float sum = ordered_sum(squares);
+  if (!std::isfinite(sum)) return NAN;
+  return 1 / std::sqrt(sum / static_cast<float>(row.size()) + epsilon);
 }
 
 Array rms_norm_quant(const RmsNormInputs& in, float epsilon, hq_dtype format) {

@@ -199,8 +199,8 @@ typedef struct hq_quantize_options {
    HQ_SCALES_PLAIN,              \
    0}
 
-/* Fills in everything but `data`, which becomes NULL. The sizes of `scales` include the layout's
- * padding. x->data is not used. */
+/* Fills in everything but `data`, which becomes NULL. A layout may pad the sizes of `scales` or
+ * leave gaps by its strides, so allocate what hq_tensor_bytes() says. x->data is not used. */
 HQ_API hq_status hq_quantize_outputs(const hq_tensor* x, const hq_quantize_options* options,
                                      hq_tensor* codes, hq_tensor* scales);
 
@@ -226,8 +226,11 @@ typedef struct hq_dequantize_options {
     sizeof(hq_dequantize_options), { 1, HQ_WHOLE_ROW } \
   }
 
-/* y = decode(code) * scale. y has the shape of `codes`, in f32, f16 or bf16. `scales` is as for
- * hq_quantize(), or int32 words of four ue8m0 bytes, [..., M, ceil(N/512)], with block {1, 128}. */
+/* y = decode(code) * scale, which saturates if both are finite. y has the shape of `codes`, in f32,
+ * f16 or bf16. `scales` has a shape of hq_quantize()'s table, or with block {1, 128} is int32 words
+ * of four ue8m0 bytes, [..., M, ceil(N/512)]. The only padding allowed is to a multiple of 4: of M
+ * with {1, 128}, and of the last size with {128, 128}. Scales that the former makes square must be
+ * column-major, as those of hq_fp8_quant_blockwise() are once transposed back. */
 HQ_API hq_status hq_dequantize(const hq_context* context, const hq_tensor* codes,
                                const hq_tensor* scales, const hq_dequantize_options* options,
                                const hq_tensor* y);

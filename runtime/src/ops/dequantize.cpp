@@ -2,6 +2,34 @@
 #include "launch.h"
 #include "ops/scales.h"
 
+namespace hq {
+namespace {
+
+// A larger tensor would hold enough scales too, but those of another block or layout. So the only
+// padding allowed is what the quantizers write: to a multiple of 4, of rows or of tiles in a row.
+void check_block_scales(const hq_tensor& scales, Shape exact, Block block) {
+  const Shape given(scales);
+  if (given == exact) return;
+  if (exact.rank() == 1) check_shape("scales", scales, exact);
+  Shape padded = exact;
+  int64_t& size = padded.from_end(block == Block::k1x128 ? 1 : 0);
+  size = round_up(size, 4);
+  // fp8_quant_blockwise's padded scales are transposed. If they are square, only the strides tell
+  // whether the caller has transposed them back.
+  const bool may_be_transposed =
+      block == Block::k1x128 && size == padded.from_end(0) && stride_from_end(scales, 1) != 1;
+  if (given == padded && !may_be_transposed) return;
+  const std::string alternative =
+      padded == exact ? ""
+                      : text(" or ", padded, may_be_transposed ? " in column-major order" : "");
+  fail(HQ_ERROR_VALUE, "scales has shape ", given, "; it must be ", exact, alternative,
+       " for blocks of ", block == Block::k1x128 ? "1x128" : "128x128",
+       " (scales made with output_scale_transpose must be transposed back)");
+}
+
+}  // namespace
+}  // namespace hq
+
 hq_status hq_dequantize(const hq_context* context, const hq_tensor* codes, const hq_tensor* scales,
                         const hq_dequantize_options* options, const hq_tensor* y) {
   using namespace hq;
@@ -22,6 +50,7 @@ hq_status hq_dequantize(const hq_context* context, const hq_tensor* codes, const
     }
     Shape least = scales_shape(*codes, block);
     if (packed) least.from_end(0) = ceil_div(least.from_end(0), kScalesAWord);
+    if (block != Block::kWholeRow) check_block_scales(*scales, least, block);
     hq_tensor by_block = read_scales(*scales, least, block);
     check_shape("y", arguments.output("y", y, kFloats, Layout::kRows), Shape(*codes));
 
