@@ -158,7 +158,7 @@ const LayoutExample kLayoutExamples[] = {
     {kWholeRow, HQ_SCALES_SCALED_MM, {2, 130, 1}, {130, 1, 1}},
     {kBlock1x128, HQ_SCALES_PLAIN, {2, 130, 5}, {650, 5, 1}},
     {kBlock1x128, HQ_SCALES_SCALED_MM, {2, 130, 5}, {650, 1, 130}},
-    {kBlock1x128, HQ_SCALES_DEEPGEMM, {2, 132, 5}, {660, 1, 132}},
+    {kBlock1x128, HQ_SCALES_DEEPGEMM, {2, 130, 5}, {660, 1, 132}},
     {kBlock128x128, HQ_SCALES_PLAIN, {2, 2, 5}, {10, 5, 1}},
     {kBlock128x128, HQ_SCALES_SCALED_MM, {2, 2, 8}, {16, 8, 1}},
     {kBlock128x128, HQ_SCALES_DEEPGEMM, {2, 2, 5}, {10, 5, 1}},

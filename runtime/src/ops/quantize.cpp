@@ -92,9 +92,12 @@ hq_tensor describe_scales(const hq_tensor& x, Block block, hq_scale_layout layou
     return contiguous(HQ_F32, x.device, shape);
   }
   // Column-major. DeepGEMM's copy engine needs each column to start at a multiple of 16 bytes.
-  if (layout == HQ_SCALES_DEEPGEMM) shape.from_end(1) = round_up(shape.from_end(1), 4);
-  std::swap(shape.from_end(0), shape.from_end(1));
-  return transposed(contiguous(HQ_F32, x.device, shape));
+  const int64_t rows = shape.from_end(1);
+  shape.from_end(1) = shape.from_end(0);
+  shape.from_end(0) = layout == HQ_SCALES_DEEPGEMM ? round_up(rows, 4) : rows;
+  hq_tensor scales = transposed(contiguous(HQ_F32, x.device, shape));
+  scales.sizes[scales.rank - 2] = rows;
+  return scales;
 }
 
 void describe_outputs(const hq_tensor* x, const hq_quantize_options* options, hq_tensor* codes,
