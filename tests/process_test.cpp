@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <filesystem>
 #include <fstream>
 #include <thread>
+#include <vector>
 
 #include "harness/cuda.h"
 #include "runtime/src/cpu/cpu_count.h"
@@ -52,6 +54,11 @@ std::vector<std::string> pool_activity() {
   return threads;
 }
 
+bool exits_cleanly(pid_t child) {
+  int status = -1;
+  return waitpid(child, &status, 0) == child && status == 0;
+}
+
 TEST(Process, AForkedChildCallsAgainWhateverTheParentWasDoing) {
   Trial in_child = parallel_trial();
   Trial in_parent = parallel_trial();
@@ -64,10 +71,45 @@ TEST(Process, AForkedChildCallsAgainWhateverTheParentWasDoing) {
       in_child.run();
       _exit(in_child.faults().empty() && pool_activity().size() == 3 ? 0 : 1);
     }
-    int status = -1;
-    ASSERT_EQ(waitpid(child, &status, 0), child);
-    ASSERT_EQ(status, 0);
+    ASSERT_TRUE(exits_cleanly(child));
   }
+}
+
+// Forks for as long as another thread is in its first call, and calls in each child.
+bool children_of_a_first_call_work(Trial& trial) {
+  const auto call = [&] { return trial.call(&trial.context, trial.tensors) == HQ_OK; };
+  std::atomic<bool> started = false;
+  std::atomic<bool> finished = false;
+  const std::jthread first([&] {
+    started = true;
+    call();
+    finished = true;
+  });
+  while (!started) std::this_thread::yield();
+  std::vector<pid_t> children;
+  while (!finished && children.size() < 20) {
+    children.push_back(fork());
+    if (children.back() != 0) continue;
+    alarm(60);
+    _exit(call() ? 0 : 1);
+  }
+  return std::ranges::all_of(children, exits_cleanly);
+}
+
+TEST(Process, AChildForkedDuringTheFirstCallWorks) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, which has made no call.
+  const auto try_often = [] {
+    Trial trial = parallel_trial();
+    trial.context.threads = 0;  // So that the call looks up the cgroup's quota.
+    trial.context.observer = nullptr;
+    for (int round = 0; round < 50; round++) {
+      const pid_t untouched = fork();
+      if (untouched == 0) _exit(children_of_a_first_call_work(trial) ? 0 : 1);
+      if (!exits_cleanly(untouched)) _exit(1);
+    }
+    _exit(0);
+  };
+  EXPECT_EXIT(try_often(), testing::ExitedWithCode(0), "");
 }
 
 TEST(Process, IdleThreadsDoNotRun) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "lazy.h"
 #include "status.h"
 #include "tensor.h"
 
@@ -35,8 +36,8 @@ const Kernel* (*substitute_kernel)(const Kernel* chosen) = nullptr;
 std::span<const Kernel> all_kernels() { return kKernels; }
 
 const Kernel& choose_kernel(const KernelKey& key, int64_t width, bool aligned) {
-  // Never destroyed: another thread may still be calling while the process exits.
-  static const auto& sorted = *new std::vector(sorted_kernels());
+  static constinit Lazy<const std::vector<const Kernel*>> index;
+  const auto& sorted = index.get(sorted_kernels);
   for (const Kernel* kernel : std::ranges::equal_range(sorted, key, {}, key_of)) {
     if ((kernel->max_width == 0 || width <= kernel->max_width) &&
         (aligned || !kernel->needs_alignment)) {

@@ -6,13 +6,13 @@
 
 #include <array>
 #include <cstdlib>
-#include <cstring>
 #include <string>
 #include <string_view>
 
 #include "arguments.h"
 #include "ascend/npu.h"
 #include "cuda/device.h"
+#include "lazy.h"
 #include "status.h"
 
 namespace hq {
@@ -112,11 +112,12 @@ Request read_request(const char* source, std::string_view name) {
 }
 
 const char* forced_by_environment() {
-  static const char* const name = [] {
+  static constinit Lazy<const std::string> variable;
+  const std::string& name = variable.get([] {
     const char* value = std::getenv("HALQUANT_TARGET");
-    return value != nullptr && *value != '\0' ? strdup(value) : nullptr;
-  }();
-  return name;
+    return value != nullptr ? value : "";
+  });
+  return name.empty() ? nullptr : name.c_str();
 }
 
 const Target& best_target(hq_device device) {

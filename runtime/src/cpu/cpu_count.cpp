@@ -8,6 +8,7 @@
 #include <string>
 
 #include "arguments.h"
+#include "lazy.h"
 #include "status.h"
 #include "tensor.h"
 
@@ -54,8 +55,8 @@ int64_t container_quota(const std::string& root) {
 
 int64_t thread_limit(const hq_context& context) {
   if (context.threads > 0) return std::min(context.threads, kMostThreads);
-  static const int64_t quota = container_quota("");
-  return std::min({affinity_count(), quota, kMostThreads});
+  static constinit Lazy<const int64_t> quota;
+  return std::min({affinity_count(), quota.get([] { return container_quota(""); }), kMostThreads});
 }
 
 }  // namespace hq::cpu

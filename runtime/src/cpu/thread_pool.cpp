@@ -2,12 +2,12 @@
 
 #include <pthread.h>
 
-#include <atomic>
 #include <condition_variable>
 #include <csignal>
 #include <list>
-#include <memory>
 #include <mutex>
+
+#include "lazy.h"
 
 namespace hq::cpu {
 namespace {
@@ -77,24 +77,15 @@ class Pool {
   int threads_ = 0;
 };
 
-// A pool is never destroyed, so exit has nothing to wait for. A forked child has none of its
-// threads and may find its lock held, so it abandons the pool and starts another.
-std::atomic<Pool*> current_pool{nullptr};
-[[maybe_unused]] const int kForkHandler =
-    pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
-
-Pool& pool() {
-  Pool* existing = current_pool.load();
-  if (existing != nullptr) return *existing;
-  auto fresh = std::make_unique<Pool>();
-  return current_pool.compare_exchange_strong(existing, fresh.get()) ? *fresh.release() : *existing;
-}
+// A forked child has none of the pool's threads and may find its lock held, so it starts another.
+constinit Lazy<Pool> pool;
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { pool.abandon(); });
 
 }  // namespace
 
 void run_on_pool(void* /*unused*/, int32_t workers, void (*work)(void*), void* argument) {
   Job job{work, argument, workers - 1};
-  pool().run(job);
+  pool.get([] { return Pool(); }).run(job);
 }
 
 }  // namespace hq::cpu
