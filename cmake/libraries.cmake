@@ -53,6 +53,7 @@ add_dependencies(halquant_libraries halquant_shared halquant_static)
 foreach(library IN ITEMS halquant_shared halquant_static)
   add_dependencies(${library} halquant_object)
   target_link_libraries(${library} PRIVATE ${halquant_system_libraries})
+  target_compile_features(${library} INTERFACE cxx_std_20) # For halquant.hpp.
   target_link_directories(${library} PUBLIC ${link_dirs})
   target_include_directories(${library} INTERFACE
     "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>")

@@ -22,6 +22,7 @@ add_library(halquant STATIC
   src/tensor.cpp)
 add_library(halquant::halquant ALIAS halquant)
 target_include_directories(halquant PUBLIC include PRIVATE src)
+target_compile_features(halquant INTERFACE cxx_std_20)
 # Only for the layout of halide_buffer_t: nothing of Halide is linked.
 target_include_directories(halquant SYSTEM PRIVATE "${HALQUANT_HALIDE_INCLUDE_DIR}")
 target_compile_definitions(halquant PRIVATE HALQUANT_VERSION="${PROJECT_VERSION}")

@@ -8,5 +8,4 @@ set_target_properties(quantize_c PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_link_libraries(quantize_c PRIVATE halquant::halquant)
 
 add_executable(quantize_cpp quantize.cpp)
-target_compile_features(quantize_cpp PRIVATE cxx_std_20)
 target_link_libraries(quantize_cpp PRIVATE halquant::halquant)

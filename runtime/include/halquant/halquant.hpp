@@ -2,6 +2,10 @@
 // halquant.h documents the arguments.
 #pragma once
 
+#if __cplusplus < 202002L
+#error "halquant.hpp needs C++20; halquant.h does not"
+#endif
+
 #include <halquant/halquant.h>
 
 #include <cstddef>
