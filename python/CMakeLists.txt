@@ -14,7 +14,9 @@ else()
 endif()
 
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
-  src/call.cpp src/codes.cpp src/fake_quantization.cpp src/module.cpp src/numpy.cpp src/torch.cpp)
+  src/call.cpp src/codes.cpp src/fake_quantization.cpp src/module.cpp src/numpy.cpp src/openmp.cpp
+  src/torch.cpp)
+target_include_directories(_native PRIVATE ../runtime/src) # Only for cpu/float_mode.h.
 target_compile_features(_native PRIVATE cxx_std_20)
 target_compile_options(_native PRIVATE -Wall -Wextra -Wpedantic -Wshadow)
 set_target_properties(_native PROPERTIES CXX_SCAN_FOR_MODULES OFF)

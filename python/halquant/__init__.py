@@ -8,6 +8,7 @@ A wrong dtype or type is a TypeError, and a wrong shape, device or option a Valu
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from halquant import _fork  # noqa: F401
 from halquant._affine import (
     fake_quantize_per_channel_affine,
     fake_quantize_per_channel_affine_backward,

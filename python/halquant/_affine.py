@@ -1,6 +1,8 @@
 """PyTorch's affine fake quantization. As there, only `x` gets a gradient."""
 
-from halquant._arrays import Array, operators_for
+from typing import Any
+
+from halquant._arrays import Array, is_being_compiled, operators_for
 from halquant._options import integer, is_integer, real
 
 
@@ -10,6 +12,14 @@ def _range(quant_min: int, quant_max: int) -> tuple[int, int]:
 
 def _numbers(scale: float, zero_point: float) -> tuple[float, float, bool]:
     return real("scale", scale), real("zero_point", zero_point), is_integer(zero_point)
+
+
+def _as_one_channel(x: Any, scale: float, zero_point: float, levels: tuple[int, int]) -> Any:
+    if not is_being_compiled(x):
+        return None
+    import halquant._symbols as symbols
+
+    return symbols.as_one_channel(x, scale, zero_point, *levels)
 
 
 def fake_quantize_per_channel_affine(
@@ -28,7 +38,7 @@ def fake_quantize_per_channel_affine(
         quant_min: The lowest level.
         quant_max: The highest level.
     """
-    operators = operators_for(x, scale, zero_point, differentiable=True)
+    operators = operators_for(x, scale, zero_point, tracked=(x,))
     y: Array = operators.fake_quantize_per_channel_affine(
         x, scale, zero_point, integer("axis", axis), *_range(quant_min, quant_max)
     )
@@ -39,7 +49,8 @@ def fake_quantize_per_channel_affine_backward(
     dy: Array, x: Array, scale: Array, zero_point: Array, axis: int, quant_min: int, quant_max: int
 ) -> Array:
     """Returns `dx` of `fake_quantize_per_channel_affine`: `dy`, or 0 where `q` was clamped."""
-    dx: Array = operators_for(x, dy, scale, zero_point).fake_quantize_per_channel_affine_backward(
+    operators = operators_for(x, dy, scale, zero_point, tracked=(dy,))
+    dx: Array = operators.fake_quantize_per_channel_affine_backward(
         dy, x, scale, zero_point, integer("axis", axis), *_range(quant_min, quant_max)
     )
     return dx
@@ -52,9 +63,14 @@ def fake_quantize_per_tensor_affine(
 
     An int `zero_point` is added after the rounding, and a float before it.
     """
-    y: Array = operators_for(x, differentiable=True).fake_quantize_per_tensor_affine(
-        x, *_numbers(scale, zero_point), *_range(quant_min, quant_max)
-    )
+    numbers, levels = _numbers(scale, zero_point), _range(quant_min, quant_max)
+    operators = operators_for(x, tracked=(x,))
+    if channel := _as_one_channel(x, scale, zero_point, levels):
+        y: Array = operators.fake_quantize_per_channel_affine(
+            x[None], *channel, 0, *levels
+        ).squeeze(0)
+    else:
+        y = operators.fake_quantize_per_tensor_affine(x, *numbers, *levels)
     return y
 
 
@@ -62,7 +78,11 @@ def fake_quantize_per_tensor_affine_backward(
     dy: Array, x: Array, scale: float, zero_point: float, quant_min: int, quant_max: int
 ) -> Array:
     """Returns `dx` of `fake_quantize_per_tensor_affine`: `dy`, or 0 where `q` was clamped."""
-    dx: Array = operators_for(x, dy).fake_quantize_per_tensor_affine_backward(
-        dy, x, *_numbers(scale, zero_point), *_range(quant_min, quant_max)
-    )
+    numbers, levels = _numbers(scale, zero_point), _range(quant_min, quant_max)
+    operators = operators_for(x, dy, tracked=(dy,))
+    if channel := _as_one_channel(x, scale, zero_point, levels):
+        twin = operators.fake_quantize_per_channel_affine_backward
+        dx: Array = twin(dy[None], x[None], *channel, 0, *levels).squeeze(0)
+    else:
+        dx = operators.fake_quantize_per_tensor_affine_backward(dy, x, *numbers, *levels)
     return dx

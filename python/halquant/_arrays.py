@@ -11,11 +11,22 @@ if TYPE_CHECKING:
 Array = TypeVar("Array", "Tensor", "NDArray[Any]")
 
 
-def operators_for(*arrays: object, differentiable: bool = False) -> Any:
-    """The extension or `torch.ops.halquant`, which have the same functions."""
+def operators_for(*arrays: object, tracked: tuple[object, ...] = ()) -> Any:
+    """The extension or `torch.ops.halquant`, which have the same functions.
+
+    Autograd has to see the call if one of `tracked` requires grad.
+    """
     if not hasattr(arrays[0], "__torch_function__"):
         return _native
     # torch.compile runs an import statement for real, so this may be the first use of it.
     import halquant._dispatch as dispatch
 
-    return dispatch.operators_for_tensors(arrays, differentiable)
+    return dispatch.operators_for_tensors(arrays, tracked)
+
+
+def is_being_compiled(array: object) -> bool:
+    if not hasattr(array, "__torch_function__"):
+        return False
+    import torch
+
+    return torch.compiler.is_dynamo_compiling()

@@ -56,7 +56,9 @@ def quantize(
     if not isinstance(out, tuple | list) or len(out) != 2:
         raise TypeError("out must be None or a pair, (codes, scales)")
     codes, scales = out
-    operators_for(x, codes, scales).quantize_into(x, codes, scales, *options)
+    operators_for(x, codes, scales, tracked=(codes, scales)).quantize_into(
+        x, codes, scales, *options
+    )
     return codes, scales
 
 

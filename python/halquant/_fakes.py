@@ -1,7 +1,7 @@
 """The operators' outputs without their values, for tracing.
 
 The runtime describes the same outputs, but only for sizes that are numbers, and these may be
-symbols. Arguments are checked when the operator really runs.
+symbols. The arguments have passed `_checks`.
 """
 
 from collections.abc import Callable
@@ -15,21 +15,16 @@ from halquant._options import FLOATS, FORMATS, SCALE_LAYOUTS, WHOLE_ROW
 _DTYPES = {ours: getattr(torch, theirs) for ours, theirs in (FLOATS | FORMATS).items()}
 
 
-def _ceil_div(size: int, divisor: int) -> int:
+def ceil_div(size: int, divisor: int) -> int:
     return (size + divisor - 1) // divisor
 
 
-def _round_up_to_4(size: int) -> int:
-    return _ceil_div(size, 4) * 4
+def round_up_to_4(size: int) -> int:
+    return ceil_div(size, 4) * 4
 
 
 def _like(x: Tensor, dtype: str | None = None) -> Tensor:
     return x.new_empty(x.shape, dtype=x.dtype if dtype is None else _DTYPES[dtype])
-
-
-def _check_rank(x: Tensor, least: int, most: int = 8) -> None:
-    if not least <= x.dim() <= most:
-        raise ValueError(f"x has rank {x.dim()}; it must be from {least} to {most}")
 
 
 def _scales(x: Tensor, block_rows: int, block_columns: int, layout: int) -> Tensor:
@@ -40,20 +35,20 @@ def _scales(x: Tensor, block_rows: int, block_columns: int, layout: int) -> Tens
     is_for_scaled_mm = layout == SCALE_LAYOUTS["scaled_mm"]
     if block_columns == WHOLE_ROW:
         return empty(*x.shape[:-1]) if is_plain else empty(*x.shape[:-1], 1)
-    columns = _ceil_div(x.shape[-1], block_columns)
+    columns = ceil_div(x.shape[-1], block_columns)
     if block_rows > 1:
-        rows = _ceil_div(x.shape[-2], block_rows)
-        return empty(*x.shape[:-2], rows, _round_up_to_4(columns) if is_for_scaled_mm else columns)
+        rows = ceil_div(x.shape[-2], block_rows)
+        return empty(*x.shape[:-2], rows, round_up_to_4(columns) if is_for_scaled_mm else columns)
     if is_plain or x.dim() == 1:
         return empty(*x.shape[:-1], columns)
-    rows = x.shape[-2] if is_for_scaled_mm else _round_up_to_4(x.shape[-2])
-    return empty(*x.shape[:-2], columns, rows).mT
+    rows = x.shape[-2] if is_for_scaled_mm else round_up_to_4(x.shape[-2])
+    strides = empty(*x.shape[:-2], columns, rows).mT.stride()
+    return x.new_empty_strided((*x.shape[:-1], columns), strides, dtype=torch.float32)
 
 
 def quantize(
     x: Tensor, format: str, block_rows: int, block_columns: int, *others: Any
 ) -> tuple[Tensor, Tensor]:
-    _check_rank(x, 2 if block_rows > 1 else 1)
     return _like(x, format), _scales(x, block_rows, block_columns, layout=others[-1])
 
 
@@ -83,17 +78,13 @@ def fp8_quant_blockwise(
     block_columns: int,
     output_type: str,
 ) -> list[Tensor]:
-    _check_rank(x, 2, 2)
-    if return_transpose_only and not input_transpose:
-        raise ValueError("return_transpose_only is set; input_transpose must then be set too")
-
     def pair(matrix: Tensor) -> list[Tensor]:
         height, width = matrix.shape
         has_every_row = using_ue8m0_scale or block_rows == 1
-        rows = height if has_every_row else _ceil_div(height, block_rows)
-        columns = _ceil_div(width, block_columns * (4 if using_ue8m0_scale else 1))
+        rows = height if has_every_row else ceil_div(height, block_rows)
+        columns = ceil_div(width, block_columns * (4 if using_ue8m0_scale else 1))
         if output_scale_transpose:
-            rows, columns = columns, _round_up_to_4(rows) if has_every_row else rows
+            rows, columns = columns, round_up_to_4(rows) if has_every_row else rows
         dtype = torch.int32 if using_ue8m0_scale else torch.float32
         return [_like(matrix, output_type), x.new_empty((rows, columns), dtype=dtype)]
 

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
+from halquant import _native
+
 _Value = TypeVar("_Value")
 
 # The constants of halquant.h.
@@ -40,7 +42,7 @@ def real(name: str, value: Any) -> float:
     if not isinstance(value, int | Real):
         raise _wrong_type(name, value, "a number")
     try:
-        return float(value)
+        return float(value) if isinstance(value, int) else _native.to_float(value)
     except OverflowError:
         raise ValueError(f"{name} is too large for a float") from None
 

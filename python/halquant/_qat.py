@@ -4,8 +4,18 @@ A `_backward` twin takes the output's gradient `g` and then the forward call's a
 results have the shapes and dtypes of the inputs that they belong to.
 """
 
+from typing import Any
+
 from halquant._arrays import Array, operators_for
 from halquant._options import integer, real
+
+
+def _forward_operators(*arrays: object) -> Any:
+    return operators_for(*arrays, tracked=arrays)
+
+
+def _backward_operators(g: object, *arrays: object) -> Any:
+    return operators_for(*arrays, g, tracked=(g,))
 
 
 def _symmetric(eps: float, min_v: float, max_v: float) -> tuple[float, float, float]:
@@ -33,7 +43,7 @@ def qat_symmetric_per_channel(
         min_v: The lowest level.
         max_v: The highest level.
     """
-    y: Array = operators_for(weight, scale, differentiable=True).qat_symmetric_per_channel(
+    y: Array = _forward_operators(weight, scale).qat_symmetric_per_channel(
         weight, scale, *_symmetric(eps, min_v, max_v)
     )
     return y
@@ -48,7 +58,7 @@ def qat_symmetric_per_channel_backward(
     max_v: float = 127.0,
 ) -> tuple[Array, Array]:
     """Returns `(dw, dscale)` of `qat_symmetric_per_channel`, given its output's gradient `g`."""
-    dw, dscale = operators_for(weight, g, scale).qat_symmetric_per_channel_backward(
+    dw, dscale = _backward_operators(g, weight, scale).qat_symmetric_per_channel_backward(
         g, weight, scale, *_symmetric(eps, min_v, max_v)
     )
     return dw, dscale
@@ -58,7 +68,7 @@ def qat_symmetric_per_tensor(
     weight: Array, scale: Array, eps: float = 1e-4, min_v: float = -128.0, max_v: float = 127.0
 ) -> Array:
     """As `qat_symmetric_per_channel`, with one `scale` of shape `[1, 1]`."""
-    y: Array = operators_for(weight, scale, differentiable=True).qat_symmetric_per_tensor(
+    y: Array = _forward_operators(weight, scale).qat_symmetric_per_tensor(
         weight, scale, *_symmetric(eps, min_v, max_v)
     )
     return y
@@ -73,7 +83,7 @@ def qat_symmetric_per_tensor_backward(
     max_v: float = 127.0,
 ) -> tuple[Array, Array]:
     """Returns `(dw, dscale)` of `qat_symmetric_per_tensor`, given its output's gradient `g`."""
-    dw, dscale = operators_for(weight, g, scale).qat_symmetric_per_tensor_backward(
+    dw, dscale = _backward_operators(g, weight, scale).qat_symmetric_per_tensor_backward(
         g, weight, scale, *_symmetric(eps, min_v, max_v)
     )
     return dw, dscale
@@ -101,7 +111,7 @@ def qat_asymmetric_per_group(
         eps: The least step. A scale that is not above it gets the gradient 0.
         clip_val: Where a weight is clipped, as a fraction of half the range.
     """
-    y: Array = operators_for(weight, scale, offset, differentiable=True).qat_asymmetric_per_group(
+    y: Array = _forward_operators(weight, scale, offset).qat_asymmetric_per_group(
         weight, scale, offset, *_asymmetric(group_size, bit, eps, clip_val)
     )
     return y
@@ -118,7 +128,8 @@ def qat_asymmetric_per_group_backward(
     clip_val: float = 0.99,
 ) -> tuple[Array, Array, Array]:
     """Returns `(dw, dscale, doffset)` of `qat_asymmetric_per_group`, given its gradient `g`."""
-    dw, dscale, doffset = operators_for(weight, g, scale, offset).qat_asymmetric_per_group_backward(
+    operators = _backward_operators(g, weight, scale, offset)
+    dw, dscale, doffset = operators.qat_asymmetric_per_group_backward(
         g, weight, scale, offset, *_asymmetric(group_size, bit, eps, clip_val)
     )
     return dw, dscale, doffset

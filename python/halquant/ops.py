@@ -8,107 +8,121 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
+from torch._ops import OpOverload
 
-from halquant import _fakes, _native
+from halquant import _autograd, _checks, _fakes, _native, _vmap
 
 __all__: list[str] = []
 
 _library = torch.library.Library("halquant", "DEF")
+# For each operator, what refuses a bad call and describes the results of a good one.
+_checked_fakes: dict[OpOverload, Callable[..., Any]] = {}
 
 
-def _define(name: str, arguments: str, results: str, fake: Callable[..., object]) -> None:
-    _library.define(f"{name}({arguments}) -> {results}", tags=(torch.Tag.pt2_compliant_tag,))
+def _define(
+    name: str, signature: str, shapes: _checks.Rule, fake: Callable[..., Any], batches: _vmap.Rule
+) -> OpOverload:
+    _library.define(name + signature, tags=(torch.Tag.pt2_compliant_tag,))
+    operator: OpOverload = getattr(torch.ops.halquant, name).default
+
+    def checked_fake(*arguments: Any) -> Any:
+        _checks.check(operator, shapes, arguments)
+        return fake(*arguments)
+
+    _checked_fakes[operator] = checked_fake
     _library.impl(name, getattr(_native, name), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"halquant::{name}", fake, lib=_library)
+    torch.library.register_fake(operator, checked_fake, lib=_library)
+    torch.library.register_vmap(
+        operator, _vmap.kernel(operator, batches, checked_fake), lib=_library
+    )
+    return operator
 
 
-def _define_without_gradient(
-    name: str, arguments: str, results: str, fake: Callable[..., object]
+def _define_without_derivative(
+    name: str,
+    signature: str,
+    shapes: _checks.Rule = _checks.no_others,
+    batches: _vmap.Rule = _vmap.leading,
 ) -> None:
-    _define(name, arguments, results, fake)
-    _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    operator = _define(name, signature, shapes, getattr(_fakes, name), batches)
+    writes = operator._schema.is_mutable
+    make_kernel = _autograd.kernel_with_out if writes else _autograd.kernel_without_derivative
+    _library.impl(name, make_kernel(operator), "Autograd", with_keyset=True)
 
 
-def _define_with_twin(name: str, tensors: list[str], options: str, gradients: int) -> None:
-    """Also defines `name_backward`, which gives the gradients of the first few of `tensors`."""
-    arguments = ", ".join([*(f"Tensor {tensor}" for tensor in tensors), options])
-    _define(name, arguments, "Tensor", _fakes.fake_quantize)
-    _define_without_gradient(
-        f"{name}_backward",
-        f"Tensor g, {arguments}",
-        f"({', '.join(['Tensor'] * gradients)})",
-        _fakes.gradients(gradients),
-    )
-    twin = getattr(torch.ops.halquant, f"{name}_backward").default
-
-    # The twin recomputes the forward values, so nothing is kept but the inputs.
-    def save_inputs(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-        ctx.save_for_backward(*inputs[: len(tensors)])
-        ctx.options = inputs[len(tensors) :]
-
-    def backward(ctx: Any, g: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        inputs = (*ctx.saved_tensors, *ctx.options)
-        results = twin(g, *inputs)
-        return *(results if gradients > 1 else [results]), *[None] * (len(inputs) - gradients)
-
-    torch.library.register_autograd(
-        f"halquant::{name}", once_differentiable(backward), setup_context=save_inputs, lib=_library
-    )
+def _define_with_twin(
+    name: str, arguments: str, gradients: int, shapes: _checks.Rule, batches: _vmap.Rule
+) -> None:
+    """Also defines `name_backward`, which gives the gradients of the first few arguments."""
+    operator = _define(name, f"({arguments}) -> Tensor", shapes, _fakes.fake_quantize, batches)
+    signature = f"(Tensor g, {arguments}) -> ({', '.join(['Tensor'] * gradients)})"
+    twin = _define(f"{name}_backward", signature, shapes, _fakes.gradients(gradients), batches)
+    if gradients == 1:
+        kernels = _autograd.kernels_with_twin(
+            operator, twin, _autograd.affine_tangent, _autograd.snapshot
+        )
+    else:
+        kernels = _autograd.kernels_with_twin(operator, twin, _autograd.qat_tangent)
+    for each, kernel in zip((operator, twin), kernels, strict=True):
+        _library.impl(each, kernel, "Autograd", with_keyset=True)
 
 
 _BLOCK = "int block_rows, int block_columns"
 _QUANTIZATION = f"str format, {_BLOCK}, int rule, float amax_floor, float? scale_max"
 _RANGE = "int quant_min, int quant_max"
-_SYMMETRIC = "float eps, float min_v, float max_v"
+_SYMMETRIC = "Tensor weight, Tensor scale, float eps, float min_v, float max_v"
 
-_define_without_gradient(
-    "quantize", f"Tensor x, {_QUANTIZATION}, int scale_layout", "(Tensor, Tensor)", _fakes.quantize
+_define_without_derivative(
+    "quantize", f"(Tensor x, {_QUANTIZATION}, int scale_layout) -> (Tensor, Tensor)"
 )
-_define_without_gradient(
+_define_without_derivative(
     "quantize_into",
-    f"Tensor x, Tensor(a!) codes, Tensor(b!) scales, {_QUANTIZATION}",
-    "()",
-    _fakes.quantize_into,
+    f"(Tensor x, Tensor(a!) codes, Tensor(b!) scales, {_QUANTIZATION}) -> ()",
+    _checks.quantize_into,
 )
-_define_without_gradient(
+_define_without_derivative(
     "dequantize",
-    f"Tensor codes, Tensor scales, {_BLOCK}, str dtype, str? format",
-    "Tensor",
-    _fakes.dequantize,
+    f"(Tensor codes, Tensor scales, {_BLOCK}, str dtype, str? format) -> Tensor",
+    _checks.dequantize,
 )
-_define_without_gradient("fp8_quant", "Tensor x", "(Tensor, Tensor)", _fakes.fp8_quant)
-_define_without_gradient(
+_define_without_derivative("fp8_quant", "(Tensor x) -> (Tensor, Tensor)")
+_define_without_derivative(
     "fp8_quant_blockwise",
-    "Tensor x, float epsilon, bool input_transpose, bool output_scale_transpose, "
+    "(Tensor x, float epsilon, bool input_transpose, bool output_scale_transpose, "
     "bool return_transpose_only, bool using_pow2_scale, bool using_ue8m0_scale, "
-    f"{_BLOCK}, str output_type",
-    "Tensor[]",
-    _fakes.fp8_quant_blockwise,
+    f"{_BLOCK}, str output_type) -> Tensor[]",
+    batches=_vmap.one_by_one,
 )
-_define_without_gradient(
+_define_without_derivative(
     "rms_norm_quant",
-    "Tensor x, Tensor gamma, Tensor? beta, Tensor scale, Tensor offset, float epsilon, str format",
-    "Tensor",
-    _fakes.rms_norm_quant,
+    "(Tensor x, Tensor gamma, Tensor? beta, Tensor scale, Tensor offset, float epsilon, "
+    "str format) -> Tensor",
+    _checks.rms_norm_quant,
+    _vmap.shared("gamma", "beta", "scale", "offset"),
 )
 _define_with_twin(
     "fake_quantize_per_channel_affine",
-    ["x", "scale", "zero_point"],
-    f"int axis, {_RANGE}",
-    gradients=1,
+    f"Tensor x, Tensor scale, Tensor zero_point, int axis, {_RANGE}",
+    1,
+    _checks.per_channel_affine,
+    _vmap.shared("scale", "zero_point"),
 )
 _define_with_twin(
     "fake_quantize_per_tensor_affine",
-    ["x"],
-    f"float scale, float zero_point, bool zero_point_is_integer, {_RANGE}",
-    gradients=1,
+    f"Tensor x, float scale, float zero_point, bool zero_point_is_integer, {_RANGE}",
+    1,
+    _checks.no_others,
+    _vmap.leading,
 )
-_define_with_twin("qat_symmetric_per_channel", ["weight", "scale"], _SYMMETRIC, gradients=2)
-_define_with_twin("qat_symmetric_per_tensor", ["weight", "scale"], _SYMMETRIC, gradients=2)
+_define_with_twin("qat_symmetric_per_channel", _SYMMETRIC, 2, _checks.qat_per_channel, _vmap.rows)
+_define_with_twin(
+    "qat_symmetric_per_tensor", _SYMMETRIC, 2, _checks.qat_per_tensor, _vmap.one_by_one
+)
 _define_with_twin(
     "qat_asymmetric_per_group",
-    ["weight", "scale", "offset"],
-    "int group_size, int bit, float eps, float clip_val",
-    gradients=3,
+    "Tensor weight, Tensor scale, Tensor offset, int group_size, int bit, float eps, "
+    "float clip_val",
+    3,
+    _checks.qat_per_group,
+    _vmap.rows,
 )

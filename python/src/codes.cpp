@@ -7,6 +7,7 @@
 
 #include "call.h"
 #include "operators.h"
+#include "single.h"
 
 namespace halquant::python {
 namespace {
@@ -23,25 +24,27 @@ struct Quantization {
   std::string_view format;
   hq_block block;
   hq_rule rule;
-  float amax_floor;
-  std::optional<float> scale_max;
+  double amax_floor;
+  std::optional<double> scale_max;
 
   hq_quantize_options options(hq_scale_layout scale_layout) const {
     // To the runtime, 0 asks for the default.
-    if (scale_max == 0.0F) throw nb::value_error("scale_max is 0; it must be at least 4, or None");
+    if (scale_max && single(*scale_max) == 0) {
+      throw nb::value_error("scale_max is 0; it must be at least 4, or None");
+    }
     hq_quantize_options result = HQ_QUANTIZE_OPTIONS_INIT;
     result.format = dtype_named(format);
     result.block = block;
     result.rule = rule;
-    result.amax_floor = amax_floor;
-    result.scale_max = scale_max.value_or(0.0F);
+    result.amax_floor = single(amax_floor);
+    result.scale_max = single(scale_max.value_or(0));
     result.scale_layout = scale_layout;
     return result;
   }
 };
 
 nb::tuple quantize(nb::handle values, std::string_view format, int32_t rows, int32_t columns,
-                   hq_rule rule, float amax_floor, std::optional<float> scale_max,
+                   hq_rule rule, double amax_floor, std::optional<double> scale_max,
                    hq_scale_layout scale_layout) {
   const auto options =
       Quantization{format, {rows, columns}, rule, amax_floor, scale_max}.options(scale_layout);
@@ -56,8 +59,8 @@ nb::tuple quantize(nb::handle values, std::string_view format, int32_t rows, int
 }
 
 void quantize_into(nb::handle values, nb::handle codes, nb::handle scales, std::string_view format,
-                   int32_t rows, int32_t columns, hq_rule rule, float amax_floor,
-                   std::optional<float> scale_max) {
+                   int32_t rows, int32_t columns, hq_rule rule, double amax_floor,
+                   std::optional<double> scale_max) {
   const auto options =
       Quantization{format, {rows, columns}, rule, amax_floor, scale_max}.options(HQ_SCALES_PLAIN);
   Call call(values);
@@ -96,12 +99,12 @@ nb::tuple fp8_quant(nb::handle values) {
   return nb::make_tuple(scales.object, codes.object);
 }
 
-nb::list fp8_quant_blockwise(nb::handle values, float epsilon, bool input_transpose,
+nb::list fp8_quant_blockwise(nb::handle values, double epsilon, bool input_transpose,
                              bool output_scale_transpose, bool return_transpose_only,
                              bool using_pow2_scale, bool using_ue8m0_scale, int32_t rows,
                              int32_t columns, std::string_view output_type) {
   hq_fp8_quant_blockwise_options options = HQ_FP8_QUANT_BLOCKWISE_OPTIONS_INIT;
-  options.epsilon = epsilon;
+  options.epsilon = single(epsilon);
   options.input_transpose = input_transpose;
   options.output_scale_transpose = output_scale_transpose;
   options.return_transpose_only = return_transpose_only;
@@ -126,9 +129,9 @@ nb::list fp8_quant_blockwise(nb::handle values, float epsilon, bool input_transp
 }
 
 nb::object rms_norm_quant(nb::handle values, nb::handle gamma, nb::handle beta, nb::handle scale,
-                          nb::handle offset, float epsilon, std::string_view dst_dtype) {
+                          nb::handle offset, double epsilon, std::string_view dst_dtype) {
   hq_rms_norm_quant_options options = HQ_RMS_NORM_QUANT_OPTIONS_INIT;
-  options.epsilon = epsilon;
+  options.epsilon = single(epsilon);
   Call call(values);
   const Array x = call.input("x", values);
   const Array codes = call.allocate_like(x, dtype_named(dst_dtype));

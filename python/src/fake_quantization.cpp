@@ -1,6 +1,7 @@
 // The operators that round values and keep their dtype, with their gradients.
 #include "call.h"
 #include "operators.h"
+#include "single.h"
 
 namespace halquant::python {
 namespace {
@@ -38,18 +39,18 @@ nb::object per_channel_affine_backward(nb::handle dy, nb::handle values, nb::han
   return dx.object;
 }
 
-hq_per_tensor_affine_options per_tensor_options(float scale, float zero_point, bool is_integer,
+hq_per_tensor_affine_options per_tensor_options(double scale, double zero_point, bool is_integer,
                                                 int64_t quant_min, int64_t quant_max) {
   hq_per_tensor_affine_options options = HQ_PER_TENSOR_AFFINE_OPTIONS_INIT;
-  options.scale = scale;
-  options.zero_point = zero_point;
+  options.scale = single(scale);
+  options.zero_point = single(zero_point);
   options.zero_point_dtype = is_integer ? HQ_INT32 : HQ_F32;
   options.quant_min = quant_min;
   options.quant_max = quant_max;
   return options;
 }
 
-nb::object per_tensor_affine(nb::handle values, float scale, float zero_point, bool is_integer,
+nb::object per_tensor_affine(nb::handle values, double scale, double zero_point, bool is_integer,
                              int64_t quant_min, int64_t quant_max) {
   Call call(values);
   const Array x = call.input("x", values);
@@ -59,8 +60,8 @@ nb::object per_tensor_affine(nb::handle values, float scale, float zero_point, b
   return y.object;
 }
 
-nb::object per_tensor_affine_backward(nb::handle dy, nb::handle values, float scale,
-                                      float zero_point, bool is_integer, int64_t quant_min,
+nb::object per_tensor_affine_backward(nb::handle dy, nb::handle values, double scale,
+                                      double zero_point, bool is_integer, int64_t quant_min,
                                       int64_t quant_max) {
   Call call(values);
   const Array x = call.input("x", values);
@@ -70,16 +71,16 @@ nb::object per_tensor_affine_backward(nb::handle dy, nb::handle values, float sc
   return dx.object;
 }
 
-hq_qat_symmetric_options symmetric_options(float eps, float min_v, float max_v) {
+hq_qat_symmetric_options symmetric_options(double eps, double min_v, double max_v) {
   hq_qat_symmetric_options options = HQ_QAT_SYMMETRIC_OPTIONS_INIT;
-  options.eps = eps;
-  options.min_v = min_v;
-  options.max_v = max_v;
+  options.eps = single(eps);
+  options.min_v = single(min_v);
+  options.max_v = single(max_v);
   return options;
 }
 
 template <auto kFunction>
-nb::object symmetric(nb::handle weights, nb::handle scale, float eps, float min_v, float max_v) {
+nb::object symmetric(nb::handle weights, nb::handle scale, double eps, double min_v, double max_v) {
   Call call(weights);
   const Array weight = call.input("weight", weights);
   const Array y = call.allocate_like(weight);
@@ -89,8 +90,8 @@ nb::object symmetric(nb::handle weights, nb::handle scale, float eps, float min_
 }
 
 template <bool kPerTensor>
-nb::tuple symmetric_backward(nb::handle gradient, nb::handle weights, nb::handle scales, float eps,
-                             float min_v, float max_v) {
+nb::tuple symmetric_backward(nb::handle gradient, nb::handle weights, nb::handle scales, double eps,
+                             double min_v, double max_v) {
   const auto options = symmetric_options(eps, min_v, max_v);
   const Layout layout = kPerTensor ? Layout::kContiguous : Layout::kRows;
   Call call(weights);
@@ -110,18 +111,18 @@ nb::tuple symmetric_backward(nb::handle gradient, nb::handle weights, nb::handle
   return nb::make_tuple(dw.object, dscale.object);
 }
 
-hq_qat_asymmetric_options asymmetric_options(int64_t group_size, int32_t bit, float eps,
-                                             float clip_val) {
+hq_qat_asymmetric_options asymmetric_options(int64_t group_size, int32_t bit, double eps,
+                                             double clip_val) {
   hq_qat_asymmetric_options options = HQ_QAT_ASYMMETRIC_OPTIONS_INIT;
   options.group_size = group_size;
   options.bit = bit;
-  options.eps = eps;
-  options.clip_val = clip_val;
+  options.eps = single(eps);
+  options.clip_val = single(clip_val);
   return options;
 }
 
 nb::object asymmetric(nb::handle weights, nb::handle scale, nb::handle offset, int64_t group_size,
-                      int32_t bit, float eps, float clip_val) {
+                      int32_t bit, double eps, double clip_val) {
   Call call(weights);
   const Array weight = call.input("weight", weights);
   const Array y = call.allocate_like(weight);
@@ -132,8 +133,8 @@ nb::object asymmetric(nb::handle weights, nb::handle scale, nb::handle offset, i
 }
 
 nb::tuple asymmetric_backward(nb::handle g, nb::handle weights, nb::handle scales,
-                              nb::handle offsets, int64_t group_size, int32_t bit, float eps,
-                              float clip_val) {
+                              nb::handle offsets, int64_t group_size, int32_t bit, double eps,
+                              double clip_val) {
   Call call(weights);
   const Array weight = call.input("weight", weights);
   const Array scale = call.input("scale", scales, Layout::kAny);

@@ -44,6 +44,7 @@ class NumPy final : public Framework {
     const int64_t element_bytes = hq_dtype_bits(tensor.dtype) / 8;
     nb::object array = module_.attr("ndarray")(
         dimensions_tuple(tensor.sizes, tensor.rank), dtypes_[nb::int_(tensor.dtype)],
+        buffer_if_gapped(tensor),
         nb::arg("strides") = dimensions_tuple(tensor.strides, tensor.rank, element_bytes));
     tensor.data = data_of(array);
     return array;
@@ -59,6 +60,15 @@ class NumPy final : public Framework {
   void prepare(hq_context& /*context*/) const override {}
 
  private:
+  // By itself an array allocates only as much as its elements take.
+  nb::object buffer_if_gapped(const hq_tensor& tensor) const {
+    size_t dense = hq_dtype_bits(tensor.dtype) / 8;
+    for (int32_t dim = 0; dim < tensor.rank; dim++) dense *= tensor.sizes[dim];
+    size_t bytes = 0;
+    if (hq_tensor_bytes(&tensor, &bytes) != HQ_OK || bytes <= dense) return nb::none();
+    return module_.attr("empty")(bytes, "uint8");
+  }
+
   static nb::object native_dtype(nb::handle array) {
     nb::object dtype = array.attr("dtype");
     return nb::cast<bool>(dtype.attr("isnative")) ? dtype : dtype.attr("newbyteorder")();

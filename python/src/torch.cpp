@@ -1,34 +1,11 @@
-#include <dlfcn.h>
-
 #include <algorithm>
-#include <atomic>
 
 #include "dlpack_exchange.h"
 #include "framework.h"
+#include "openmp.h"
 
 namespace halquant::python {
 namespace {
-
-// What `#pragma omp parallel` compiles to with GCC. LLVM's and Intel's runtimes export it too.
-using OpenMpParallel = void (*)(void (*body)(void*), void* argument, unsigned threads,
-                                unsigned flags);
-OpenMpParallel openmp_parallel = nullptr;
-
-// PyTorch's OpenMP threads spin for a while after each operator, so a second pool would compete
-// with them for the cores. The team is always PyTorch's whole one, because libgomp ends the threads
-// that a smaller team leaves out, and would start them again for the next operator.
-void run_on_torch_threads(void* context, int32_t workers, void (*work)(void*), void* argument) {
-  struct Job {
-    void (*work)(void*);
-    void* argument;
-    std::atomic<int32_t> places;
-  } job{work, argument, workers};
-  const auto join = [](void* shared) {
-    Job& open = *static_cast<Job*>(shared);
-    if (open.places-- > 0) open.work(open.argument);
-  };
-  openmp_parallel(join, &job, static_cast<unsigned>(static_cast<hq_context*>(context)->threads), 0);
-}
 
 // Reading and allocating tensors is most of a small call's time, so each has a shortcut. Where
 // PyTorch lacks one, its public interface does the same.
@@ -36,10 +13,6 @@ class Torch final : public Framework {
  public:
   Torch() {
     for (size_t n = 0; n < kDTypes.size(); n++) dtypes_[n] = module_.attr(kDTypes[n].name);
-    // PyTorch loads its OpenMP runtime into the global scope.
-    if (nb::cast<bool>(module_.attr("backends").attr("openmp").attr("is_available")())) {
-      openmp_parallel = reinterpret_cast<OpenMpParallel>(dlsym(RTLD_DEFAULT, "GOMP_parallel"));
-    }
   }
 
   View view(const char* name, nb::handle array) const override {
@@ -102,10 +75,7 @@ class Torch final : public Framework {
       return;
     }
     context.threads = nb::cast<int64_t>(module_.attr("get_num_threads")());
-    if (openmp_parallel != nullptr) {
-      context.executor = run_on_torch_threads;
-      context.executor_state = &context;
-    }
+    if (has_openmp_) use_openmp_threads(context);
   }
 
  private:
@@ -188,6 +158,7 @@ class Torch final : public Framework {
   nb::object raw_alloc_ = nb::getattr(core_, "_cuda_cudaCachingAllocator_raw_alloc", nb::none());
   nb::object raw_delete_ = nb::getattr(core_, "_cuda_cudaCachingAllocator_raw_delete", nb::none());
   nb::object increment_version_ = module_.attr("autograd").attr("graph").attr("increment_version");
+  bool has_openmp_ = nb::cast<bool>(module_.attr("backends").attr("openmp").attr("is_available")());
   std::array<nb::object, kDTypes.size()> dtypes_;
 };
 

@@ -18,6 +18,12 @@ def map_tensors(function, arguments):
     return [function(value) if isinstance(value, torch.Tensor) else value for value in arguments]
 
 
+def each_tensor_replaced(arguments, replace):
+    for index, value in enumerate(arguments):
+        if isinstance(value, torch.Tensor):
+            yield [*arguments[:index], replace(value), *arguments[index + 1 :]]
+
+
 def bits(tensor):
     return tensor.detach().cpu().view(BITS[tensor.itemsize])
 

@@ -37,6 +37,35 @@ def test_options_that_change_between_calls():
         assert_same_bytes(compiled(x, *options), function(x, *options))
 
 
+@pytest.mark.parametrize("dynamic", [None, True])
+@pytest.mark.parametrize("kind", [int, float])
+def test_one_graph_serves_every_affine_scale(dynamic, kind, device):
+    def function(x, *numbers):
+        y = halquant.fake_quantize_per_tensor_affine(x, *numbers, -9, 9)
+        return y, halquant.fake_quantize_per_tensor_affine_backward(y, x, *numbers, -9, 9)
+
+    def with_gradient(function, *numbers):
+        y, dx = function(x, *numbers)
+        return y, dx, *torch.autograd.grad(y.sum(), x)
+
+    compiled = torch.compile(function, fullgraph=True, dynamic=dynamic)
+    x = torch.randn(6, 64, device=device, requires_grad=True)
+    for n in range(12):
+        numbers = 0.1 + n / 77, kind(5.3 - n * 1.1)
+        # By default PyTorch takes any number for a constant, until it has changed.
+        may_compile = n < (1 if dynamic else 2)
+        with torch.compiler.set_stance("default" if may_compile else "fail_on_recompile"):
+            assert_same_bytes(with_gradient(compiled, *numbers), with_gradient(function, *numbers))
+
+
+def test_a_changing_zero_point_is_still_checked(device):
+    function = halquant.fake_quantize_per_tensor_affine
+    compiled = torch.compile(lambda *a: function(*a, 0, 9), dynamic=True, backend="aot_eager")
+    compiled(torch.ones(4, device=device), 0.5, 3)
+    with pytest.raises((ValueError, RuntimeError), match="zero_point is 10"):
+        compiled(torch.ones(4, device=device), 0.5, 10)
+
+
 @pytest.mark.parametrize("layout", ["plain", "deepgemm"])
 def test_out(layout, device):
     x = torch.randn(6, 300, device=device)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from cases import every_case, wanting_gradients
 from conftest import NEEDS_GPU
-from support import map_tensors, to_numpy
+from support import each_tensor_replaced, map_tensors, to_numpy
 
 import halquant as hq
 
@@ -38,6 +38,9 @@ VALUE_ERRORS = {
     ),
     "codes has dtype uint8; format must": lambda: hq.dequantize(BYTES, STEPS),
     "format is e5m2; it must be None or": lambda: hq.dequantize(CODES, STEPS, format="e5m2"),
+    "scales has shape [4, 2]; it must be [1, 2] or [1, 4] for blocks of 128x128": lambda: (
+        hq.dequantize(CODES, torch.ones(4, 2), (128, 128))
+    ),
     "dtype is torch.float64;": lambda: hq.dequantize(CODES, STEPS, dtype=torch.float64),
     "return_transpose_only is set;": lambda: hq.fp8_quant_blockwise(X, return_transpose_only=True),
     "quant_method is '1x32';": lambda: hq.fp8_quant_blockwise(X, quant_method="1x32"),
@@ -72,12 +75,6 @@ TYPE_ERRORS = {
 def test_refusal(kind, message):
     with pytest.raises(kind, match=re.escape(message)):
         (VALUE_ERRORS | TYPE_ERRORS)[message]()
-
-
-def each_tensor_replaced(arguments, replace):
-    for index, value in enumerate(arguments):
-        if isinstance(value, torch.Tensor):
-            yield [*arguments[:index], replace(value), *arguments[index + 1 :]]
 
 
 @every_case

@@ -82,7 +82,7 @@ def test_a_pytorch_without_the_shortcuts(device):
         _, scales = halquant.quantize(x, block=(1, 128), scale_layout="deepgemm")
         print(scales.flatten().tolist(), scales.stride(), scales.device.type)
     """
-    assert run_python(source, device) == f"[1.0, 4.0, 1.0, 1.0] (1, 4) {device}\n"
+    assert run_python(source, device) == f"[1.0, 4.0] (1, 4) {device}\n"
 
 
 def test_this_pytorch_has_the_shortcuts(device, monkeypatch):

@@ -148,7 +148,8 @@ def test_out_is_written_and_returned(device):
     results = halquant.quantize(x, block=(1, 128), out=(codes, scales))
     assert results[0] is codes
     assert results[1] is scales
-    expected = formulas.quantize(x.cpu(), block=(1, 128), scale_layout="deepgemm")
+    expected_codes, expected_scales = formulas.quantize(x.cpu(), block=(1, 128))
+    expected = expected_codes, torch.cat([expected_scales, torch.ones(2, 3)])
     assert_same_bytes((codes, scales), (bits(expected[0]), expected[1]))
 
     arrays = np.zeros((6, 300), ml_dtypes.float8_e4m3fn), np.zeros((8, 3), np.float32)
@@ -189,3 +190,42 @@ def test_numpy_scalars_are_numbers_and_arrays():
 def test_only_a_float_zero_point_is_added_before_rounding(zero_point, expected):
     x = torch.tensor(0.5)
     assert halquant.fake_quantize_per_tensor_affine(x, 1.0, zero_point, 0, 9).item() == expected
+
+
+@pytest.mark.parametrize(("rows", "stride"), [(1, 4), (5, 8), (8, 8)])
+def test_the_deepgemm_layout_pads_only_its_strides(rows, stride, device):
+    x = torch.randn(2, rows, 384)
+    expected = halquant.quantize(x, block=(1, 128))
+    codes, scales = halquant.quantize(x.to(device), block=(1, 128), scale_layout="deepgemm")
+    assert scales.stride() == (3 * stride, 1, stride)
+    assert_same_bytes((codes, scales), expected)
+    _, array = halquant.quantize(x.numpy(), block=(1, 128), scale_layout="deepgemm")
+    assert array.strides == (12 * stride, 4, 4 * stride)
+    assert_same_bytes(to_torch(array), expected[1])
+
+
+@pytest.mark.parametrize("shape", [(2, 512), (5, 300), (256, 640)], ids=str)
+@pytest.mark.parametrize("method", ["1x128", "128x128"])
+@pytest.mark.parametrize("packs", [False, True])
+def test_transposed_scales_are_read_only_once_transposed_back(shape, method, packs):
+    x = torch.randn(shape)
+    block = (128, 128) if method == "128x128" and not packs else (1, 128)
+    codes, scales = halquant.fp8_quant_blockwise(x, quant_method=method, using_ue8m0_scale=packs)
+    y = halquant.dequantize(codes, scales.T, block, "f32")
+    torch.testing.assert_close(y, x, rtol=1 / 16, atol=1e-4)
+    with pytest.raises(ValueError, match=r"scales has shape .*; it must be .* transposed back"):
+        halquant.dequantize(codes, scales, block)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+def test_the_largest_values_come_back_finite(dtype, device):
+    largest = torch.finfo(dtype).max
+    x = torch.tensor([[largest, -largest * 0.98]], dtype=dtype, device=device)
+    codes, scales = halquant.fp8_quant_blockwise(x, output_scale_transpose=False)
+    assert halquant.dequantize(codes, scales, (1, 128), dtype).tolist() == [[largest, -largest]]
+
+
+def test_an_overflowing_norm_shows(device):
+    x, one = torch.full((1, 512), 1e18, dtype=torch.bfloat16, device=device), torch.ones(1)
+    codes = halquant.rms_norm_quant(x, x[0], None, one.to(device), one.to(device), dst_dtype="e4m3")
+    assert codes.float().isnan().all()

@@ -78,6 +78,7 @@ bool are_int32_in_range(const hq_tensor& zero_point, int64_t quant_min, int64_t 
 
 void check_zero_points(const hq_tensor& zero_point, int64_t quant_min, int64_t quant_max) {
   if (are_int32_in_range(zero_point, quant_min, quant_max)) return;
+  const cpu::DefaultFloatMode mode;
   for (int64_t channel = 0; channel < zero_point.sizes[0]; channel++) {
     if (const double value = zero_point_at(zero_point, channel);
         !is_in_range(value, quant_min, quant_max)) {
@@ -180,8 +181,8 @@ void per_channel(const hq_context* context, std::optional<const hq_tensor*> dy, 
   run(checked, grid, elements, settings, scale->dtype, zero_point->dtype);
 }
 
-void per_tensor(const hq_context* context, std::optional<const hq_tensor*> dy, const hq_tensor* x,
-                const hq_per_tensor_affine_options* given, const hq_tensor* result) {
+Settings read_options(const hq_per_tensor_affine_options* given) {
+  const cpu::DefaultFloatMode mode;
   const auto options = read_sized<hq_per_tensor_affine_options>(
       "options", given, HQ_PER_TENSOR_AFFINE_OPTIONS_INIT, 40);
   check_reserved("options.reserved", options.reserved);
@@ -199,7 +200,12 @@ void per_tensor(const hq_context* context, std::optional<const hq_tensor*> dy, c
   // An integer has no -0.
   const bool is_integer_zero = !settings.adds_before_rounding && options.zero_point == 0;
   settings.fixed_zero_point = is_integer_zero ? 0.F : options.zero_point;
+  return settings;
+}
 
+void per_tensor(const hq_context* context, std::optional<const hq_tensor*> dy, const hq_tensor* x,
+                const hq_per_tensor_affine_options* given, const hq_tensor* result) {
+  const Settings settings = read_options(given);
   Arguments arguments(context);
   Elements elements = read_elements(arguments, dy, x, result);
   join_rows({&elements.x, &elements.dy, &elements.result});

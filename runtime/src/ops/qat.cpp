@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "arguments.h"
+#include "cpu/float_mode.h"
 #include "launch.h"
 
 namespace hq {
@@ -38,6 +39,7 @@ struct Gradients {
 enum class Kind { kPerTensor, kPerChannel, kPerGroup };
 
 Settings read_options(const hq_qat_symmetric_options* given) {
+  const cpu::DefaultFloatMode mode;
   const auto options =
       read_sized<hq_qat_symmetric_options>("options", given, HQ_QAT_SYMMETRIC_OPTIONS_INIT, 24);
   check_reserved("options.reserved", options.reserved);
@@ -52,6 +54,7 @@ Settings read_options(const hq_qat_symmetric_options* given) {
 }
 
 Settings read_options(const hq_qat_asymmetric_options* given) {
+  const cpu::DefaultFloatMode mode;
   const auto options =
       read_sized<hq_qat_asymmetric_options>("options", given, HQ_QAT_ASYMMETRIC_OPTIONS_INIT, 32);
   check_reserved("options.reserved", options.reserved);

@@ -1,0 +1,176 @@
+"""What each process of test_dtensor.py does. The results must be those of whole tensors."""
+
+import itertools
+import json
+import math
+import sys
+import traceback
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from cases import CASES, wanting_gradients
+from support import as_tuple, assert_same_bytes, map_tensors
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor.debug import CommDebugMode
+
+import halquant
+
+# The first has whole blocks in every shard. The second has none, and uneven shards.
+SHAPES = [(512, 1024), (5, 160)]
+
+
+def spread(tensor, mesh, placements):
+    """In bytes, since Gloo moves no FP8."""
+    placements = [
+        p if p.is_replicate() or p.dim < tensor.dim() else Replicate() for p in placements
+    ]
+    raw = tensor.view(torch.uint8) if tensor.itemsize == 1 else tensor
+    local = distribute_tensor(raw, mesh, placements, src_data_rank=None).to_local()
+    local = local.view(tensor.dtype)
+    return DTensor.from_local(local, mesh, placements, shape=tensor.shape, stride=tensor.stride())
+
+
+def gather(tensor):
+    if tensor.itemsize > 1:
+        return tensor.full_tensor()
+    layout = {"shape": tensor.shape, "stride": tensor.stride()}
+    local = tensor.to_local().view(torch.uint8)
+    raw = DTensor.from_local(local, tensor.device_mesh, tensor.placements, **layout)
+    return raw.full_tensor().view(tensor.dtype)
+
+
+def layouts(mesh):
+    """Placements for the matrices, and for the smaller tensors."""
+    large = itertools.product([Replicate(), Shard(0), Shard(1)], repeat=mesh.ndim)
+    return itertools.product(large, [[one] * mesh.ndim for one in (Replicate(), Shard(0))])
+
+
+def spread_all(arguments, mesh, large, small):
+    shape = arguments[0].shape
+    return map_tensors(lambda t: spread(t, mesh, large if t.shape == shape else small), arguments)
+
+
+def assert_same(results, expected, are_sums):
+    results = tuple(map(gather, as_tuple(results)))
+    expected = as_tuple(expected)
+    exact = 1 if are_sums else len(expected)
+    assert_same_bytes(results[:exact], expected[:exact])
+    for result, wanted in zip(results[exact:], expected[exact:], strict=True):
+        torch.testing.assert_close(result, wanted, rtol=1e-4, atol=1e-3)
+
+
+def values(case, mesh):
+    for rows, columns in SHAPES:
+        arguments = case.arguments(mesh.device_type, rows, columns, torch.float32)
+        expected = case(*arguments)
+        for large, small in layouts(mesh):
+            results = case(*spread_all(arguments, mesh, large, small))
+            assert_same(results, expected, case.name.endswith("_backward"))
+
+
+def gradients(case, mesh):
+    def differentiate(arguments, order):
+        inputs = wanting_gradients(case, arguments)[: case.gradients]
+        results = [case(*arguments)]
+        for _ in range(order):
+            loss = sum(result.square().mean() for result in results)
+            results = torch.autograd.grad(loss, inputs, create_graph=True)
+        return results
+
+    for (rows, columns), order in [((5, 160), 1), ((8, 128), 1), ((8, 128), 2)]:
+        arguments = case.arguments(mesh.device_type, rows, columns, torch.float32)
+        expected = differentiate(map_tensors(torch.clone, arguments), order)
+        for large, small in layouts(mesh):
+            inputs = spread_all(arguments, mesh, large, small)
+            for n, result in enumerate(differentiate(inputs, order)):
+                assert order > 1 or result.placements == inputs[n].placements
+                torch.testing.assert_close(gather(result), expected[n], rtol=1e-4, atol=1e-5)
+
+
+def nothing_large_moves(case, mesh):
+    arguments = case.arguments(mesh.device_type, *SHAPES[0], torch.float32)
+    reduces_rows = case.name == "rms_norm_quant" or (
+        case.name in ("quantize", "fp8_quant") and not any(type(a) is tuple for a in arguments)
+    )
+    for dim in [0] if reduces_rows else [0, 1]:
+        placements = (Shard(dim),) * mesh.ndim
+        inputs = spread_all(arguments, mesh, placements, [Replicate()] * mesh.ndim)
+        with CommDebugMode() as traffic:
+            results = as_tuple(case(*inputs))
+        assert case.name.endswith("_backward") or traffic.get_total_counts() == 0
+        for result in results:
+            assert result.to_local().numel() * mesh.size() == result.numel() or (
+                result.numel() < arguments[0].numel()
+            )
+
+
+def out(mesh):
+    x = torch.randn(8, 64, device=mesh.device_type)
+    rows = [Shard(0)] * mesh.ndim
+    sharded = spread(x, mesh, rows)
+    codes, scales = halquant.quantize(sharded * 3 + 1)
+    halquant.quantize(sharded, out=(codes, scales))
+    assert_same((codes, scales), halquant.quantize(x), False)
+    with pytest.raises(ValueError, match="scales has placements"):
+        halquant.quantize(
+            sharded, out=(codes, scales.redistribute(placements=[Replicate()] * mesh.ndim))
+        )
+
+
+def plain_tensors(mesh):
+    weight = torch.randn(8, 64, device=mesh.device_type)
+    sharded = spread(weight, mesh, [Shard(0)] * mesh.ndim)
+    with pytest.raises(TypeError, match="scale is a plain tensor"):
+        halquant.qat_symmetric_per_channel(sharded, weight.new_ones(8, 1))
+    scale = weight.new_full((1, 1), 0.1, requires_grad=True)
+    ours, expected = (
+        torch.autograd.grad(total(halquant.qat_symmetric_per_tensor(w, scale)), scale)
+        for w, total in [(sharded, lambda y: y.full_tensor().sum()), (weight, torch.sum)]
+    )
+    torch.testing.assert_close(ours, expected)
+
+
+def compiled(mesh):
+    case = next(case for case in CASES if case.name == "qat_asymmetric_per_group")
+    arguments = case.arguments(mesh.device_type, 8, 128, torch.float32)
+    inputs = spread_all(arguments, mesh, [Shard(1)] * mesh.ndim, [Replicate()] * mesh.ndim)
+    wanting_gradients(case, inputs)
+    function = torch.compile(lambda *inputs: case(*inputs), fullgraph=True, backend="aot_eager")
+    ours, expected = (torch.autograd.grad(f(*inputs).sum(), inputs) for f in (function, case))
+    assert_same(ours, tuple(map(gather, expected)), False)
+
+
+def checks():
+    for n, case in enumerate(CASES):
+        for check in [values, nothing_large_moves] + [gradients] * bool(case.gradients):
+            yield f"{check.__name__}-{case.name}-{n}", lambda mesh, f=check, c=case: f(c, mesh)
+    for check in (out, plain_tensors, compiled):
+        yield check.__name__, check
+
+
+def work(rank, store, device, shape):
+    torch.set_num_threads(1)
+    size, patience = math.prod(shape), timedelta(seconds=120)
+    dist.init_process_group("gloo", f"file://{store}", patience, size, rank)
+    mesh = init_device_mesh(device, shape)
+    failures = {}
+    for name, check in checks():
+        torch.manual_seed(0)
+        try:
+            check(mesh)
+            failures[name] = ""
+        except (Exception, pytest.fail.Exception):
+            failures[name] = traceback.format_exc()
+    if rank == 0:
+        print(json.dumps(failures), flush=True)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    store, device, *sizes = sys.argv[1:]
+    shape = tuple(map(int, sizes))
+    torch.multiprocessing.start_processes(
+        work, (store, device, shape), math.prod(shape), start_method="fork"
+    )
