@@ -88,6 +88,10 @@ def fsdp(mesh):
         assert_data_parallel(model, alone)
     with pytest.raises(ValueError, match="swap its layers first"):
         swap_linears(shard(model_of(None), mesh), SCHEME)
+    model = shard(model_of(None), mesh)
+    swap_layer(model[2], SCHEME)  # From here, its parent's wrapper cannot be seen.
+    with pytest.raises(RuntimeError, match="swapped after fully_shard"):
+        model(torch.ones(32))
 
 
 @check
@@ -205,6 +209,10 @@ def experts_sharded_along_any_dimension(mesh):
             assert model.up.placements == (Shard(dim),)
             same(model.up.full_tensor(), alone.up)
             assert_same_gradients(model, alone)
+
+            expected = model.up.to_local()  # transformers lends a layer its bare shard.
+            model._parameters["up"] = model.float_weight("up").to_local()
+            same(model.up, expected)
 
 
 def worker(rank, folder):

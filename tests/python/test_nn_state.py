@@ -7,6 +7,7 @@ import pytest
 import torch
 from nn_support import Experts, as_if_trained, every_scheme, learned, same
 from torch import nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 import halquant.nn
 from halquant.nn import PerChannel, PerGroup, QATLinear, swap_linears
@@ -41,6 +42,19 @@ def test_a_state_dict_that_was_cast_leaves_the_scales_in_float32():
     model.load_state_dict(state, assign=True)
     assert model[0].weight.dtype == torch.bfloat16
     assert {parameter.dtype for parameter in learned(model)} == {torch.float32}
+
+
+@every_scheme
+def test_an_average_of_states_loads(scheme):
+    model = as_if_trained(model_of(scheme))
+    moving = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.9), use_buffers=True)
+    for _ in range(3):
+        moving.update_parameters(model)
+    mean = {name: sum([value / 7] * 7) for name, value in model.state_dict().items()}
+    for state in (moving.module.state_dict(), mean):
+        loaded = model_of(scheme)
+        loaded.load_state_dict(state)
+        torch.testing.assert_close(loaded[0].scale, model[0].scale)
 
 
 @pytest.mark.parametrize("assign", [False, True])

@@ -116,6 +116,19 @@ def test_swap_leaves_out_subclasses_and_what_is_not_included():
     assert type(model["a"]) is nn.Linear
 
 
+def test_a_rule_for_linear_layers_sees_each_matrix_of_a_stack():
+    for rule in (
+        lambda _, layer: layer.in_features == 64,
+        lambda _, layer: layer.weight.shape == (32, 64),
+    ):
+        assert swap_linears(mixed(), PerTensor(), include=rule) == ["1", "3"]
+    model = mixed()
+    model[1].down = nn.Parameter(torch.ones(3, 32, 64))
+    assert swap_linears(model, PerTensor(), include=lambda _, one: one.in_features == 64) == ["3"]
+    with pytest.raises(AttributeError, match="in_fetures"):
+        swap_linears(mixed(), PerTensor(), include=lambda _, layer: layer.in_fetures)
+
+
 def test_attention_is_reported_and_can_be_swapped_by_itself():
     attention, x = nn.MultiheadAttention(8, 2), torch.randn(3, 8)
     with pytest.warns(UserWarning, match="80% .* most of them in MultiheadAttention"):
@@ -169,10 +182,12 @@ def test_swapped_on_the_meta_device_and_loaded_later(scheme, assign, device):
 
     direct, model, x = mixed().to(device), late(), torch.randn(5, 32, device=device)
     model.load_state_dict(direct.state_dict(), strict=False, assign=assign)
+    parameters = list(model.to(device).parameters())  # An optimizer may take them now.
     for use in (model, lambda x: x @ model[0].weight.T):
         with pytest.raises(RuntimeError, match="scales are not fitted"):
             use(x)
     reset_quantizers(model)
+    assert list(map(id, parameters)) == list(map(id, model.parameters()))
     swap_linears(direct, scheme)
     same(gradients(model, model(x)), gradients(direct, direct(x)))
 
@@ -232,6 +247,25 @@ def test_exports(strict):
     exported = torch.export.export(model, (x,), strict=strict)
     same(exported.module()(x), model(x))
     same(dict(exported.state_dict), dict(model.state_dict()))
+
+
+@every_scheme
+def test_a_symbolic_trace_shares_the_weights_and_scales(scheme):
+    class Reader(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = mixed(scheme)
+
+        def forward(self, x):
+            return self.layers(x) @ self.layers[0].weight.T
+
+    model, x = Reader(), torch.randn(5, 32)
+    traced = torch.fx.symbolic_trace(model)
+    for parameter in model.parameters():
+        parameter.data.normal_()
+    reset_quantizers(model)
+    same(traced(x), model(x))
+    same(gradients(model, traced(x)), gradients(model, model(x)))
 
 
 def test_functional_calls_and_their_gradients():

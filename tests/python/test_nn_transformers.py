@@ -6,6 +6,7 @@ import peft
 import pytest
 import torch
 import transformers
+from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 from nn_support import as_if_trained, layer_of, learned, same
 from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoModelForCausalLM
@@ -32,15 +33,24 @@ FAMILIES = {
     "llama4_text": {**EXPERTS, "intermediate_size_mlp": 64},  # The same, and it does not say so.
     "jetmoe": {**EXPERTS, "num_attention_heads": 4, "kv_channels": 8},
     "nomic_bert": {"intermediate_size": 64, "head_dim": 16},  # Saved with q, k and v joined.
+    "sarvam_moe": LLAMA | {"num_key_value_heads": 1, "num_experts": 4},  # And of unequal sizes.
+    "dbrx": {  # The experts lie one below the other in a matrix.
+        "d_model": 32,
+        "attn_config": {"kv_n_heads": 2, "clip_qkv": 8.0, "rope_theta": 1e4},
+        "ffn_config": {"ffn_hidden_size": 64, "moe_num_experts": 4, "moe_top_k": 2},
+    },
 }
 TOKENS = torch.arange(24).view(2, 12)
+
+
+def auto_class(family):
+    return AutoModel if family == "nomic_bert" else AutoModelForCausalLM
 
 
 def tiny(family, **options):
     special = dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"], 0)
     config = transformers.AutoConfig.for_model(family, **SIZES | special | FAMILIES[family])
-    kind = AutoModel if family == "nomic_bert" else AutoModelForCausalLM
-    return kind.from_config(config, **options).eval()
+    return auto_class(family).from_config(config, **options).eval()
 
 
 def logits(model):
@@ -60,7 +70,7 @@ def test_a_family_is_covered_and_resumes_and_is_unswapped(family, tmp_path, devi
     assert all(p.grad.any() for n, p in model.named_parameters() if n.endswith("relative_scale"))
 
     model.save_pretrained(tmp_path / "qat", max_shard_size="20kB")
-    resumed = type(model).from_pretrained(tmp_path / "qat").to(device)
+    resumed = auto_class(family).from_pretrained(tmp_path / "qat").to(device)
     assert load_quantizers(resumed, tmp_path / "qat") == names
     same(resumed.state_dict(), model.state_dict())
     same(logits(resumed), expected)
@@ -69,7 +79,7 @@ def test_a_family_is_covered_and_resumes_and_is_unswapped(family, tmp_path, devi
     resumed.tie_weights()
     resumed.save_pretrained(tmp_path / "plain")
     assert not any("quantizer" in key for key in load_file(tmp_path / "plain/model.safetensors"))
-    same(logits(type(model).from_pretrained(tmp_path / "plain").to(device)), expected)
+    same(logits(auto_class(family).from_pretrained(tmp_path / "plain").to(device)), expected)
 
 
 @pytest.mark.parametrize(
@@ -102,6 +112,44 @@ def test_resumes_in_bf16_with_several_schemes_and_without_the_head(tmp_path):
     base = AutoModel.from_pretrained(tmp_path)
     assert len(load_quantizers(base, tmp_path)) == 4
     same(logits(base), logits(model.model))
+
+
+def test_layers_that_are_saved_joined_and_were_swapped_in_part(tmp_path):
+    model = tiny("nomic_bert")
+    swap_linears(model, SCHEME, include=lambda name, _: name.endswith(("q_proj", "v_proj")))
+    as_if_trained(model).save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="save_original_format=False"):
+        load_quantizers(AutoModel.from_pretrained(tmp_path), tmp_path)
+    model.save_pretrained(tmp_path, save_original_format=False)
+    resumed = AutoModel.from_pretrained(tmp_path)
+    load_quantizers(resumed, tmp_path)
+    same(logits(resumed), logits(model))
+
+
+def test_a_layer_whose_keys_transformers_renames_as_if_they_were_its_weight(tmp_path):
+    sizes = {"moe_intermediate_size": 32, "n_routed_experts": 8, "num_hidden_layers": 2}
+    options = SIZES | LLAMA | sizes | {"layer_types": ["hybrid_sliding", "hybrid"]}
+    config = transformers.AutoConfig.for_model("inkling2_text", **options)
+    model = AutoModel.from_config(config)
+    swap_linears(model, PerChannel(), include=lambda name, _: name.endswith("sconv.weight_proj"))
+    as_if_trained(model).save_pretrained(tmp_path)
+    resumed = AutoModel.from_pretrained(tmp_path)
+    load_quantizers(resumed, tmp_path)
+    same(resumed.state_dict(), model.state_dict())
+
+
+def test_the_trainer_resumes(tmp_path):
+    data = [{"input_ids": row, "labels": row} for row in TOKENS]
+    steps = {"max_steps": 4, "save_steps": 2, "per_device_train_batch_size": 1}
+    options = transformers.TrainingArguments(tmp_path, use_cpu=True, weight_decay=0.1, **steps)
+    states = []
+    for checkpoint in (None, str(tmp_path / "checkpoint-2")):
+        model = tiny("llama")
+        swap_linears(model, SCHEME)
+        transformers.Trainer(model, options, train_dataset=data).train(checkpoint)
+        assert model.lm_head.quantizer.relative_scale.any()
+        states.append(model.state_dict())
+    same(*states)
 
 
 def test_what_load_quantizers_refuses(tmp_path):
@@ -138,6 +186,24 @@ def test_gradient_checkpointing_and_generation():
     plain = copy.deepcopy(model.eval())
     unswap_linears(plain)
     same(*(one.generate(TOKENS + 1, max_new_tokens=3) for one in (model, plain)))
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.parametrize("swaps_first", [True, False])
+def test_the_hooks_of_a_device_map(family, swaps_first):
+    model = tiny(family)
+    unhooked = copy.deepcopy(model)
+    swap_linears(unhooked, SCHEME)
+    steps = [
+        lambda: swap_linears(model, SCHEME),
+        lambda: add_hook_to_module(model.get_submodule(path), AlignDevicesHook("cpu")),
+    ]
+    path = "transformer.h.0.mlp.c_fc" if family == "gpt2" else "model.layers.0.mlp.up_proj"
+    for step in steps if swaps_first else reversed(steps):
+        step()
+    same(logits(model), logits(unhooked))
+    unswap_linears(model)
+    same(logits(model), logits(unhooked))
 
 
 ADAPTERS = {

@@ -14,6 +14,7 @@ MANAGERS = (
     "torch._dynamo.",
     "torch._export.",
     "torch.export.",
+    "torch.fx.",
     "accelerate.",
 )
 REPARAMETRIZERS = (

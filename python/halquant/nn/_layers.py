@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.fx._symbolic_trace import is_fx_symbolic_tracing
 from torch.nn import Parameter
 
 from halquant.nn._callers import (
@@ -34,7 +35,8 @@ def quantizer_name(weight_name: str) -> str:
 def _is_traced(tensor: Tensor) -> bool:
     """Whether the stored tensor is a stand-in for one call, which nobody will write to."""
     is_ordinary = issubclass(type(tensor), Parameter) or is_distributed(tensor)
-    return not is_ordinary or torch._C._are_functorch_transforms_active()
+    is_transformed = torch._C._are_functorch_transforms_active()
+    return not is_ordinary or is_transformed or is_fx_symbolic_tracing()
 
 
 class QATModule(torch.nn.Module):
@@ -144,6 +146,14 @@ class QATModule(torch.nn.Module):
             return read()
         source = Source(read, open_fitted, quantizer.fitted_scale, learned)
         return Derived.of(source, lazily=is_distributed(learned))
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)
+        for name in self._rounded:
+            weight, quantizer = self._stored(name), self._quantizer(name)
+            # After assign=True, so that the model can be moved, and an optimizer made, at once.
+            if weight is not None and not weight.is_meta and quantizer.fitted_scale.is_meta:
+                quantizer.to_empty(device=weight.device)
 
     def children(self) -> Iterator[torch.nn.Module]:
         # This is how fully_shard finds the quantizers, and so the last moment to take them from it.

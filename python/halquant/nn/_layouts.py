@@ -37,7 +37,8 @@ class Layout:
         if self.is_transposed:
             # With other strides than the parameter's, a product would add in another order.
             rows = rows.reshape(self.count, self.out_features, self.in_features).mT.contiguous()
-        return rows if rows.shape == self.shape else rows.reshape(self.shape)
+        # Nothing else holds `rows`, and FSDP warns of a module that returns an ordinary view.
+        return rows if rows.shape == self.shape else torch.ops.aten._unsafe_view(rows, self.shape)
 
 
 # transformers' classes go by name, so that it need not be installed. These do not say their layout.

@@ -2,18 +2,21 @@
 
 import copy
 import json
+import math
 import os
 import re
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from halquant.nn._layers import QATModule, quantizer_name
+from halquant.nn._layouts import layouts_of
 from halquant.nn._quantizer import Quantizer
-from halquant.nn._schemes import decode
+from halquant.nn._schemes import ENCODED_BYTES, decode
 from halquant.nn._sharded import placed_like
 from halquant.nn._swap import check_not_wrapped, install, make_quantizers
 
@@ -55,15 +58,34 @@ def _under_the_models_names(model: Any, saved: dict[str, Tensor]) -> dict[str, T
                 break
         else:
             renamed[key] = tensor
-    for target, join in joined.items():
-        for key, parts in join.convert(target, model=model, config=model.config).items():
-            renamed[key] = parts[0] if isinstance(parts, list) else parts
+
+    def part_to_be(key: str) -> Tensor:
+        """A split into unequal parts asks the model for their sizes."""
+        path, quantizer, leaf = key.rsplit(".", 2)
+        if leaf == "settings":
+            return torch.empty(ENCODED_BYTES)
+        layout = layouts_of(model.get_submodule(_find(model, path)))["weight"]
+        scheme = decode(renamed[f"{path}.{quantizer}.settings"])
+        return torch.empty(math.prod(scheme.grid(layout.out_features, layout.in_features)))
+
+    sizes = SimpleNamespace(get_parameter=part_to_be, config=getattr(model, "config", None))
+    for target in sorted(joined, key=lambda key: not key.endswith("settings")):
+        parts = joined[target].collected_tensors.values()
+        size = len(joined[target].target_patterns) * ENCODED_BYTES
+        if target.endswith("settings") and sum(len(part) for [part] in parts) != size:
+            raise ValueError(
+                f"{target.rsplit('.', 2)[0]} was saved joined with layers of which only some were "
+                "swapped; save such a model with save_original_format=False"
+            )
+        for key, part in joined[target].convert(target, model=sizes, config=sizes.config).items():
+            renamed[key] = part[0] if isinstance(part, list) else part
     return renamed
 
 
 def _find(model: torch.nn.Module, path: str) -> str:
     """A checkpoint of a base model also loads into one with a head, and the other way round."""
     prefix = f"{getattr(model, 'base_model_prefix', '')}."
+    path = path.removesuffix(".weight")  # A renaming may take all of a layer's keys for that one.
     for candidate in (path, path.removeprefix(prefix), prefix + path):
         try:
             model.get_submodule(candidate)

@@ -81,6 +81,12 @@ class Quantizer(torch.nn.Module):
     def round(self, weight: Any) -> Tensor:
         """Calls the module, but outside a step does not set off the hooks of an FSDP group."""
         learned: Any = self.relative_scale
+        if isinstance(learned, torch.fx.Proxy):  # As one node, or the buffers would be folded in.
+            tracer: Any = learned.tracer
+            node: Tensor = tracer.create_proxy(
+                "call_module", tracer.path_of_module(self), (weight,), {}
+            )
+            return node
         both_are_sharded = is_distributed(weight) and is_distributed(learned)
         is_at_rest = both_are_sharded and weight.device_mesh == learned.device_mesh
         return self.forward(weight) if is_at_rest else self(weight)

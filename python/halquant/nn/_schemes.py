@@ -18,7 +18,7 @@ _NO_FLOOR = torch.finfo(torch.float32).tiny
 _LEAST_FIT = 16 * _NO_FLOOR
 # Covers the roundings between a fitted scale and the operator's test for clipping.
 _MARGIN = 1 + 2**-21
-_ENCODED_BYTES = 128
+ENCODED_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,8 @@ def check_scheme(scheme: object) -> None:
 def encode(scheme: Scheme, device: torch.device) -> Tensor:
     """What decides the rounding, as JSON in bytes: a checkpoint holds only tensors.
 
-    The size is fixed for the loaders that read into the tensors of the present model.
+    The size is fixed for the loaders that read into the tensors of the present model. The bytes are
+    floats, since integers would not survive the averaging of a model's states.
     """
     name = next(name for name, kind in _BY_NAME.items() if isinstance(scheme, kind))
     fields = {
@@ -141,12 +142,12 @@ def encode(scheme: Scheme, device: torch.device) -> Tensor:
         for field, value in asdict(scheme).items()
         if field != "eps"
     }
-    text = json.dumps({"scheme": name, **fields}).ljust(_ENCODED_BYTES)
-    return torch.tensor(list(text.encode()), dtype=torch.uint8, device=device)
+    text = json.dumps({"scheme": name, **fields}).ljust(ENCODED_BYTES)
+    return torch.tensor(list(text.encode()), dtype=torch.float32, device=device)
 
 
 def decode(encoded: Tensor) -> Scheme:
-    text = bytes(encoded.to(torch.uint8).flatten().tolist())
+    text = bytes(encoded.round().to(torch.uint8).flatten().tolist())
     try:
         fields = json.loads(text)
         return _BY_NAME[fields.pop("scheme")](**fields)

@@ -1,8 +1,10 @@
 """Turns the layers of a model into quantization-aware ones, and back."""
 
+import contextlib
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from types import MethodType
 from typing import Any
 
 import torch
@@ -12,6 +14,8 @@ from halquant.nn._layers import QATModule, plain_class, quantizer_name, swapped_
 from halquant.nn._layouts import is_swappable, layouts_of
 from halquant.nn._quantizer import Quantizer
 from halquant.nn._schemes import Scheme, check_scheme
+
+_OF_LINEAR = ("in_features", "out_features", "weight", "bias")
 
 
 def _is_a(module: Module, class_name: str) -> bool:
@@ -69,6 +73,31 @@ def swap_layer(layer: Module, scheme: Scheme) -> None:
     install(layer, make_quantizers(layer, scheme))
 
 
+def _is_included(include: Callable[[str, Any], bool], name: str, layer: Module) -> bool:
+    """A rule about `in_features` or the like is applied to each matrix of any kind of layer."""
+    try:
+        return include(name, layer)
+    except AttributeError as error:
+        if error.obj is not layer or error.name not in _OF_LINEAR:
+            raise
+    with _naming(name):
+        layouts = layouts_of(layer)
+    for key, layout in layouts.items():
+        weight = layer.get_parameter(key)
+        linear = torch.nn.Linear(layout.in_features, layout.out_features, False, "meta")
+        if not include(name, linear.to(weight.dtype).requires_grad_(weight.requires_grad)):
+            return False
+    return True
+
+
+@contextlib.contextmanager
+def _naming(layer_name: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{layer_name}: {error}") from None
+
+
 def swap_linears(
     model: Module, scheme: Scheme, *, include: Callable[[str, Any], bool] | None = None
 ) -> list[str]:
@@ -83,6 +112,7 @@ def swap_linears(
         model: The model, with its weights loaded or on the meta device.
         scheme: How to quantize.
         include: Is given each layer's qualified name and the layer, and says whether to swap it.
+            If it asks for what only a `Linear` has, it gets an empty one for each matrix instead.
 
     Returns:
         The names of the layers that were swapped. It is an error if there are none.
@@ -94,7 +124,11 @@ def swap_linears(
     modules = _without_adapters(model)
     plain = {name: one for name, one in modules.items() if not isinstance(one, QATModule)}
     offered = {name: module for name, module in plain.items() if is_swappable(module)}
-    chosen = {name: one for name, one in offered.items() if include is None or include(name, one)}
+    chosen = {
+        name: layer
+        for name, layer in offered.items()
+        if include is None or _is_included(include, name, layer)
+    }
     if not chosen:
         cause = "the model has no Linear, Conv1D or stack of experts"
         if offered:
@@ -105,11 +139,9 @@ def swap_linears(
 
     quantizers: dict[Module, dict[str, Quantizer]] = {}
     for name, layer in chosen.items():
-        try:
-            if layer not in quantizers:  # A layer may have several names.
+        if layer not in quantizers:  # A layer may have several names.
+            with _naming(name):
                 quantizers[layer] = make_quantizers(layer, scheme)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{name}: {error}") from None
     _warn_if_most_is_unknown(modules.values())
     for layer, its_quantizers in quantizers.items():
         install(layer, its_quantizers)
@@ -184,11 +216,19 @@ def unswap_linears(model: Module) -> list[str]:
             else:
                 weight.copy_(rounded)
             delattr(layer, quantizer_name(name))
-        del layer._rounded
-        layer.__class__ = plain_class(type(layer))
+        _restore_class(layer)
     if untied:
         _record_broken_ties(model)
     return list(layers)
+
+
+def _restore_class(layer: Any) -> None:
+    swapped_forward = MethodType(type(layer).forward, layer)
+    del layer._rounded
+    layer.__class__ = plain_class(type(layer))
+    for name, value in vars(layer).items():  # accelerate's hooks keep the method that they wrap.
+        if isinstance(value, MethodType) and value == swapped_forward:
+            vars(layer)[name] = MethodType(type(layer).forward, layer)
 
 
 def _record_broken_ties(model: Module) -> None:
