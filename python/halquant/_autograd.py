@@ -19,9 +19,15 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch._ops import OpOverload
 from torch.autograd.function import _SingleLevelFunction
 
+from halquant import _native
+
 # Takes the operator and its twin, the tangents, and the forward call's arguments.
 Tangent = Callable[[OpOverload, OpOverload, Sequence[Tensor], Sequence[Any]], Tensor]
 Kernel = Callable[..., Any]
+# From the tensors of a forward call, what to save for its backward pass.
+Keep = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+
+_DEVICES = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
 
 
 def affine_tangent(
@@ -58,14 +64,17 @@ class _Call:
     """A call that has reached autograd."""
 
     def __init__(self, operator: OpOverload, keys: Any, arguments: Sequence[Any]) -> None:
-        self.operator, self.keys, self.arguments = operator, keys, arguments
+        self.operator, self.arguments = operator, arguments
+        self.keys = keys & torch._C._after_autograd_keyset
+        self.is_plain = self.keys.highestPriorityTypeId() in _DEVICES
         self.records_reverse = torch.is_grad_enabled()
         self.records_forward = torch._C._is_fwd_grad_enabled()
 
     def run(self) -> Any:
+        if self.is_plain:  # The dispatcher would only come back to Python for this.
+            return getattr(_native, self.operator._opname)(*self.arguments)
         with torch._C._AutoDispatchBelowAutograd():
-            keys = self.keys & torch._C._after_autograd_keyset
-            return self.operator.redispatch(keys, *self.arguments)
+            return self.operator.redispatch(self.keys, *self.arguments)
 
     def run_inside_function(self) -> Any:
         """A Function turns both modes off, but the outer transforms of `torch.func` need them."""
@@ -79,6 +88,12 @@ class _Call:
 
     def needs_gradient(self, inputs: Sequence[Tensor]) -> bool:
         return self.records_reverse and any(tensor.requires_grad for tensor in inputs)
+
+    def may_have_tangent(self, inputs: Sequence[Tensor]) -> bool:
+        """A compiled graph opens a dual level behind Python's back, so the tensors are asked."""
+        if not self.records_forward:
+            return False
+        return not self.is_plain or any(torch._unpack_dual(x, 0)[1] is not None for x in inputs)
 
 
 def _function(operator: OpOverload, **methods: Callable[..., Any]) -> Callable[..., Any]:
@@ -102,7 +117,7 @@ def _linear_kernel(
     operator: OpOverload,
     variables: int,
     first_saved: int,
-    keep: Callable[[Tensor], Tensor],
+    keep: Keep,
     jvp: Callable[[Sequence[Tensor], Sequence[Any]], Any],
     vjp: Callable[[Sequence[Tensor], Sequence[Any]], Any],
 ) -> Kernel:
@@ -118,7 +133,7 @@ def _linear_kernel(
         ctx.options = saved[len(tensors) :]
         ctx.save_for_forward(*tensors)
         if call.needs_gradient(inputs):
-            ctx.save_for_backward(*map(keep, tensors))
+            ctx.save_for_backward(*keep(tensors))
         return results
 
     def constants(ctx: Any) -> tuple[Any, ...]:
@@ -137,27 +152,28 @@ def _linear_kernel(
 
     def kernel(keys: Any, *arguments: Any) -> Any:
         call, inputs = _Call(operator, keys, arguments), arguments[:variables]
-        if call.records_forward or call.needs_gradient(inputs):
+        if call.needs_gradient(inputs) or call.may_have_tangent(inputs):
             return apply(call, *inputs)
         return call.run()
 
     return kernel
 
 
-def snapshot(tensor: Tensor) -> Tensor:
+def snapshot(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """PyTorch's affine operators save a mask, so their inputs may change before the backward pass.
 
     Ours compute it again, from copies. A weight's copy would only cost memory.
     """
-    is_weight = isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad
-    return tensor if is_weight else tensor.clone()
+    x, *small = tensors
+    is_weight = isinstance(x, torch.nn.Parameter) and x.requires_grad
+    return x if is_weight else x.clone(), *(tensor.clone() for tensor in small)
 
 
 def kernels_with_twin(
     operator: OpOverload,
     twin: OpOverload,
     tangent: Tangent,
-    keep: Callable[[Tensor], Tensor] = lambda tensor: tensor,
+    keep: Keep = tuple,
 ) -> tuple[Kernel, Kernel]:
     def jacobian(tangents: Sequence[Tensor], arguments: Sequence[Any]) -> Tensor:
         return tangent(operator, twin, tangents, arguments)
@@ -196,7 +212,7 @@ def kernel_without_derivative(operator: OpOverload) -> Kernel:
     def kernel(keys: Any, *arguments: Any) -> Any:
         call = _Call(operator, keys, arguments)
         inputs = [value for value in arguments if isinstance(value, Tensor)]
-        if call.records_forward or any(map(is_gradtrackingtensor, inputs)):
+        if call.may_have_tangent(inputs) or any(map(is_gradtrackingtensor, inputs)):
             return apply(call, *inputs)
         return call.run()
 
@@ -218,7 +234,7 @@ def kernel_with_out(operator: OpOverload) -> Kernel:
                 )
         if is_gradtrackingtensor(x) and call.needs_gradient([x]):
             refuse()
-        if call.records_forward:
+        if call.may_have_tangent((x, codes, scales)):
             refuse_tangents(x, codes, scales)
         # The extension sees only the tensors inside a subclass.
         torch.autograd.graph.increment_version((codes, scales))

@@ -70,12 +70,12 @@ def dequantize(
     *,
     format: object = None,
 ) -> Array:
-    """Returns `decode(code) * scale`, in the shape of `codes`.
+    """Returns `decode(code) * scale`, in the shape of `codes`. Finite factors saturate.
 
     Args:
         codes: As from `quantize`.
-        scales: As from `quantize`, with any strides and padding. int32 scales are packed ue8m0,
-            and need the block `(1, 128)`.
+        scales: As from `quantize` with this block, in any layout. Those that `fp8_quant_blockwise`
+            transposed go in as `scales.T`. int32 scales are packed ue8m0, and need `(1, 128)`.
         block: The block that the codes were made with.
         dtype: float32, float16 or bfloat16, as a dtype or by name.
         format: What uint8 codes hold. For other codes their dtype says so.
@@ -114,7 +114,7 @@ def fp8_quant_blockwise(
         epsilon: As `amax_floor` in `quantize`.
         input_transpose: Also returns the result for the transpose of `x`.
         output_scale_transpose: Transposes the scales. Where there is one for each row, the rows
-            are padded to a multiple of 4.
+            are padded to a multiple of 4. `dequantize` then needs `s.T`.
         return_transpose_only: Leaves out the result for `x` itself. Needs `input_transpose`.
         using_pow2_scale: Takes the rule "pow2" in place of "multiply".
         using_ue8m0_scale: Takes that rule too, and packs four exponents of a row into an int32.

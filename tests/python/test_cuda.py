@@ -58,10 +58,11 @@ def test_the_first_call_of_all_may_be_captured():
 def test_a_compiled_layer_trains_in_graphs():
     layer = halquant.nn.QATLinear(128, 32, device="cuda", scheme=halquant.nn.PerGroup())
     compiled = torch.compile(layer, fullgraph=True, mode="reduce-overhead")
+    parameters = list(layer.parameters())
     for _ in range(4):  # It warms up, records, and then replays.
         x = torch.randn(8, 128, device="cuda")
         torch.compiler.cudagraph_mark_step_begin()
-        gradients = [torch.autograd.grad(run(x).sum(), layer.scale) for run in (compiled, layer)]
+        gradients = [torch.autograd.grad(run(x).sum(), parameters) for run in (compiled, layer)]
         torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-3)
 
 

@@ -104,10 +104,6 @@ def whole(transform):
     return lambda function, inputs: transform(scalar(function), every(inputs))(*inputs)
 
 
-def compiled(inner):
-    return torch.compile(inner, fullgraph=True, backend="aot_eager")
-
-
 WAYS = {
     "backward": repeated_backward(1),
     "double backward": repeated_backward(2),
@@ -171,9 +167,11 @@ def test_a_fake_quantizer_has_the_derivatives_of_its_formula(case, way, device):
 
 @over([case for case in FAKE_QUANTIZERS if case.gradients])
 @pytest.mark.parametrize("way", [grad, jvp, dual_numbers])
-def test_compiled_transforms(case, way):
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_compiled_transforms(case, way, backend):
     function, inputs = as_function_of_floats(case, small_arguments(case, "cpu"))
-    assert_close(compiled(way)(function, inputs), way(function, inputs))
+    compiled = torch.compile(way, fullgraph=True, backend=backend)
+    assert_close(compiled(function, inputs), way(function, inputs))
 
 
 @over([case for case in FAKE_QUANTIZERS if case.gradients])
@@ -241,6 +239,15 @@ def test_an_affine_input_may_change_before_the_backward_pass(changed, device):
         gradient(halquant.fake_quantize_per_channel_affine),
         gradient(torch.fake_quantize_per_channel_affine),
     )
+
+
+def test_so_may_a_scale_that_is_a_parameter():
+    x = torch.nn.Parameter(torch.tensor([[0.5, 3.0]]))
+    scale = torch.nn.Parameter(torch.tensor([0.25]))
+    y = halquant.fake_quantize_per_channel_affine(x, scale, torch.zeros(1), 0, -8, 7)
+    with torch.no_grad():
+        scale.mul_(4)
+    assert autograd.grad(y.sum(), x)[0].tolist() == [[1, 0]]
 
 
 @pytest.mark.parametrize("changed", [0, 1])
