@@ -23,6 +23,10 @@ class Torch final : public Framework {
     hq_tensor& tensor = view.tensor;
     tensor.dtype = code_of(array.attr("dtype"));
     if (!describe_by_shortcut(array, tensor)) describe(name, array, tensor);
+    // Autograd makes gradients of zeros that have no memory.
+    if (tensor.data == nullptr && nb::cast<bool>(array.attr("_is_zerotensor")())) {
+      view.is_literal = false;
+    }
     return view;
   }
 

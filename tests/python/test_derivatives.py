@@ -221,6 +221,15 @@ def test_a_gradient_penalty_as_with_pytorchs_operator():
     assert ours == second(torch.fake_quantize_per_tensor_affine) == [4, 2]
 
 
+def test_a_gradient_of_zeros_that_has_no_memory(device):
+    inputs = leaves([torch.randn(4, 8, device=device), torch.ones(4, 1, device=device)])
+    y = halquant.qat_symmetric_per_channel(*inputs)
+    g, *gradients = autograd.grad(y.sgn().sum(), [y, *inputs])
+    assert g._is_zerotensor()
+    gradients += halquant.qat_symmetric_per_channel_backward(g, *inputs)
+    assert not any(gradient.any() for gradient in gradients)
+
+
 @pytest.mark.parametrize("changed", ["x", "scale", "zero_point"])
 def test_an_affine_input_may_change_before_the_backward_pass(changed, device):
     leaf = (torch.randn(4, 32, device=device) * 3).requires_grad_()
