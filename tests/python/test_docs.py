@@ -9,7 +9,6 @@ import pytest
 import torch
 
 import halquant
-from halquant.nn import QATLinear
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,11 +25,10 @@ def test_the_readme_quotes_examples_that_are_run():
     assert textwrap.indent(blocks["c"], "  ") in (ROOT / "tests/consumer/quantize.c").read_text()
 
 
-def test_swapping_layers():
+def test_dequantizing_transposed_scales():
     [(_, code)] = code_blocks("docs/python.md")
-    model = torch.nn.ModuleDict({name: torch.nn.Linear(128, 8) for name in ("up", "lm_head")})
-    exec(code, {"model": model})
-    assert [type(layer) for layer in model.values()] == [QATLinear, torch.nn.Linear]
+    exec(code, names := {})
+    torch.testing.assert_close(names["y"], names["x"], rtol=1 / 16, atol=1e-4)
 
 
 def test_the_signatures():
