@@ -56,14 +56,19 @@ def test_the_qat_page_gives_the_signatures():
 
 def test_finetuning_follows_plain_pytorch(device):
     import qat_finetune
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import LocalEntryNotFoundError
 
     options = qat_finetune.parse(f"--device {device} --steps 5 --batch 2 --length 48".split())
+
+    def download():
+        """By their names, since some mirrors of the hub do not list a model's files."""
+        names = "config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"
+        [folder] = {Path(hf_hub_download(options.model, name)).parent for name in names}
+        return folder
+
     try:
-        options.model = os.environ.get("HALQUANT_TEST_MODEL") or snapshot_download(
-            options.model, allow_patterns=["*.json", "model.safetensors"]
-        )
+        options.model = os.environ.get("HALQUANT_TEST_MODEL") or download()
     except LocalEntryNotFoundError:
         pytest.skip(f"{options.model} cannot be downloaded; HALQUANT_TEST_MODEL may name a folder")
 

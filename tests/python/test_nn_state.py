@@ -29,6 +29,13 @@ def test_the_keys(scheme):
         assert not re.search(r"\.(scale|weight)", key)  # transformers renames these.
 
 
+def test_the_keys_of_a_stack():
+    model = nn.Sequential(Experts(False))
+    swap_linears(model, PerChannel())
+    assert [key for key in model.state_dict() if key.startswith("0.up")] == ["0.up"]
+    assert any(key.endswith("quantizer.fitted_scale") for key in model.state_dict())
+
+
 @pytest.mark.parametrize("other", [PerGroup(3, group_size=32), PerChannel(4)], ids=repr)
 def test_the_state_of_another_scheme_is_refused(other):
     model = model_of(PerGroup(4, group_size=32))

@@ -44,13 +44,13 @@ def test_each_expert_is_rounded_and_learns_like_a_linear_layer(scheme, is_transp
 
     (experts(x).sum() + sum(layer(x) for layer in layers).sum()).backward()
     expected = torch.cat([layer.scale.grad for layer in layers])
-    torch.testing.assert_close(experts.up_quantizer.relative_scale.grad, expected)
+    torch.testing.assert_close(experts.for_up_quantizer.relative_scale.grad, expected)
 
 
 def test_a_stack_is_rounded_once_in_a_forward_pass():
     experts, calls = Experts(False), []
     swap_layer(experts, PerChannel())
-    experts.up_quantizer.register_forward_hook(lambda *_: calls.append(1))
+    experts.for_up_quantizer.register_forward_hook(lambda *_: calls.append(1))
     experts(torch.ones(64))
     assert len(calls) == 1
     with pytest.raises(RuntimeError):

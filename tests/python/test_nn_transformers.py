@@ -257,6 +257,6 @@ def test_unloading_an_adapter_leaves_the_swapped_model_as_it_was():
 def test_an_adapter_that_replaces_the_weight_is_refused():
     model, x = torch.nn.ModuleDict({"a": torch.nn.MultiheadAttention(16, 2)}), torch.ones(3, 16)
     swap_layer(model["a"], SCHEME)
-    peft.inject_adapter_in_model(peft.LoraConfig(target_modules=["a"]), model)
-    with pytest.raises(RuntimeError, match="replaces in_proj_weight"):
+    with pytest.raises(RuntimeError, match="replaces in_proj_weight"):  # When, depends on peft.
+        peft.inject_adapter_in_model(peft.LoraConfig(target_modules=["a"]), model)
         model["a"](x, x, x)

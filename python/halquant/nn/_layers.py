@@ -29,7 +29,8 @@ _HOOKS = ("_forward_", "_backward_", "_is_full_backward_hook")
 
 
 def quantizer_name(weight_name: str) -> str:
-    return "quantizer" if weight_name == "weight" else f"{weight_name}_quantizer"
+    # transformers would take a key that starts with a stack's name for the stack, and split it.
+    return "quantizer" if weight_name == "weight" else f"for_{weight_name}_quantizer"
 
 
 def _is_traced(tensor: Tensor) -> bool:
@@ -136,7 +137,8 @@ class QATModule(torch.nn.Module):
             return None
 
         def read() -> Any:
-            return quantizer.levels()[name == "offset"]
+            scale, offset = quantizer.levels()
+            return scale if name == "scale" else offset
 
         def open_fitted() -> Any:
             quantizer.rebase()

@@ -21,11 +21,11 @@ class Layout:
 
     @property
     def out_features(self) -> int:
-        return self.sides[self.is_transposed]
+        return self.sides[1 if self.is_transposed else 0]
 
     @property
     def in_features(self) -> int:
-        return self.sides[not self.is_transposed]
+        return self.sides[0 if self.is_transposed else 1]
 
     def to_rows(self, weight: Tensor) -> Tensor:
         """One matrix, with a row for each output feature of each matrix."""

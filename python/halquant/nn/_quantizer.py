@@ -70,13 +70,14 @@ class Quantizer(torch.nn.Module):
 
     def levels(self) -> tuple[Tensor, Tensor | None]:
         """The scales and offsets, whole and in float32."""
-        # In float64, so that the last bits of a device's exp or fused product do not show.
-        fitted = whole(self.fitted_scale).double()
+        fitted, move = whole(self.fitted_scale), self.relative_offset
+        # In float64, so that the last bits of a device's exp do not show.
         scale = (fitted * whole(self.relative_scale).double().asinh().exp()).float()
-        if self.relative_offset is None:
+        if move is None:
             return scale, None
-        start, move = whole(self.fitted_offset), whole(self.relative_offset)
-        return scale, torch.addcmul(start, move, fitted, value=self.scheme.half_levels).float()
+        # Nor does a fused multiply-add, since alpha is a power of two.
+        start, half_levels = whole(self.fitted_offset), self.scheme.half_levels
+        return scale, torch.add(start, whole(move) * fitted, alpha=half_levels).float()
 
     def round(self, weight: Any) -> Tensor:
         """Calls the module, but outside a step does not set off the hooks of an FSDP group."""

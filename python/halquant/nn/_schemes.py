@@ -113,7 +113,8 @@ class PerGroup(_Levels):
 
     def round(self, rows: Tensor, scale: Tensor, offset: Tensor | None) -> Tensor:
         assert offset is not None
-        group_size = rows.numel() // len(scale)  # A shard may hold only a part of each group.
+        # A shard may hold only a part of each group. Under jit.trace, sizes are tensors.
+        group_size = int(rows.numel()) // len(scale)
         return qat_asymmetric_per_group(
             rows, scale, offset, group_size, self.bits, _NO_FLOOR, self.clip_val
         )
