@@ -64,8 +64,10 @@ def _blockwise(_x: DTensor, arguments: Arguments) -> _Plan:
     sides += [(crossed, straight)] if arguments["input_transpose"] else []
     which = int(arguments["output_scale_transpose"])
     results = [dims for side in sides for dims in (side[0], side[which])]
-    block = 512 if arguments["using_ue8m0_scale"] else 128
-    return _Plan({0: block, 1: block}, results=dict(enumerate(results)))
+    blocks = {0: 128, 1: 128}
+    if arguments["using_ue8m0_scale"]:  # A word holds four blocks along a row of codes.
+        blocks |= {codes[1]: 512 for codes, _ in sides}
+    return _Plan(blocks, results=dict(enumerate(results)))
 
 
 def _rms_norm(x: DTensor, _arguments: Arguments) -> _Plan:

@@ -102,6 +102,7 @@ CASES = [
     ),
     dynamic("fp8_quant", lambda x: (x,)),
     dynamic("fp8_quant_blockwise", lambda x: (x,)),
+    dynamic("fp8_quant_blockwise", lambda x: (x,), using_ue8m0_scale=True),
     dynamic(
         "fp8_quant_blockwise", lambda x: (x, 8.0, True, False, False, False), output_type="e5m2"
     ),

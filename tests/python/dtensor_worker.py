@@ -90,7 +90,8 @@ def gradients(case, mesh):
 
 
 def nothing_large_moves(case, mesh):
-    arguments = case.arguments(mesh.device_type, *SHAPES[0], torch.float32)
+    side = 512 * mesh.size()  # Each shard has whole words of packed scales, either way round.
+    arguments = case.arguments(mesh.device_type, side, side, torch.float32)
     reduces_rows = case.name == "rms_norm_quant" or (
         case.name in ("quantize", "fp8_quant") and not any(type(a) is tuple for a in arguments)
     )
