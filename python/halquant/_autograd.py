@@ -57,7 +57,8 @@ def qat_tangent(
 
     of_weight, of_scale, *of_offsets = (tangent.float() for tangent in tangents)
     direct = of_weight.where(inside, per_weight(of_offsets[0]) if offsets else 0)
-    return (direct + slope * per_weight(of_scale)).to(arguments[0].dtype)
+    total: Tensor = direct + slope * per_weight(of_scale)
+    return total.to(dtype=arguments[0].dtype)
 
 
 class _Call:
