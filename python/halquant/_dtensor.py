@@ -161,6 +161,8 @@ def _reshaped(tensor: DTensor, shape: Sequence[int]) -> DTensor:
 
 
 def _distributed(name: str, tensor: Tensor, mesh: Any) -> DTensor:
+    if tensor.requires_grad:  # PyTorch 2.11 cannot move such a one while nothing is recorded.
+        tensor = tensor.detach()
     if isinstance(tensor, DTensor):
         if tensor.device_mesh != mesh:
             raise ValueError(f"{name} is on {tensor.device_mesh}; it must be on {mesh}")
