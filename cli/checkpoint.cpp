@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cli/json.h"
+#include "cli/tensor_kinds.h"
 #include "cli/text.h"
 
 namespace cli {
@@ -73,7 +74,7 @@ const StoredTensor* Checkpoint::find(std::string_view name) const {
 }
 
 void Checkpoint::read_folder() {
-  if (is_present(path_ / kConfigName)) config_ = json::read_object(InputFile(path_ / kConfigName));
+  if (is_present(path_ / kConfigName)) config_ = read_config(path_ / kConfigName);
 
   const fs::path index_path = path_ / kIndexName;
   std::vector<json::Member> weight_map;
@@ -83,7 +84,7 @@ void Checkpoint::read_folder() {
     weight_map = json::members(json::find(index_, "weight_map"));
     if (weight_map.empty())
       throw failure_at(index_path, "has no \"weight_map\" with tensors in it");
-    for (const json::Member& member : weight_map) names.insert(shard_name(index_path, member));
+    names = shards_named_by(index_path, index_);
   }
   // As in transformers, the single file wins over an index that was left from an earlier save.
   if (is_present(path_ / kSingleShardName) && !names.contains(kSingleShardName)) {
@@ -99,6 +100,7 @@ void Checkpoint::read_folder() {
     }
     add_shard(name, path_ / name);
   }
+  add_side_files(names);
   list_tensors();
   for (const json::Member& member : weight_map) {
     const std::string name = shard_name(index_path, member);
@@ -115,16 +117,62 @@ void Checkpoint::add_shard(const std::string& name, const fs::path& file) {
   shards_.push_back({name, file, input.stamp(), safetensors::read_header(input)});
 }
 
+// Such as the layers for speculative decoding, which a model's index may not name.
+void Checkpoint::add_side_files(const std::set<std::string>& shards) {
+  std::set<std::string> names;
+  std::error_code unlisted;  // the walk over the other files will say why
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_, unlisted)) {
+    const std::string name = entry.path().filename();
+    // Mistral's own format has the same weights under other names.
+    if (name.ends_with(".safetensors") && !name.starts_with("consolidated") &&
+        !shards.contains(name))
+      names.insert(name);
+  }
+  if (names.empty()) return;
+
+  std::set<std::string> known;
+  for (const Shard& shard : shards_) {
+    for (const safetensors::Entry& entry : shard.header.tensors) {
+      known.insert({entry.name, scales_name(entry.name)});
+    }
+  }
+  const auto is_known = [&](const safetensors::Entry& entry) { return known.contains(entry.name); };
+  for (const std::string& name : names) {
+    try {
+      add_shard(name, path_ / name);
+    } catch (const Failure&) {
+      continue;  // no loader can read it either, so it is copied like any other file
+    }
+    shards_.back().is_side_file = true;
+    if (std::ranges::all_of(shards_.back().header.tensors, is_known)) {
+      second_copies_.push_back(name);
+      shards_.pop_back();
+    }
+  }
+}
+
 void Checkpoint::list_tensors() {
   for (const Shard& shard : shards_) {
     for (const safetensors::Entry& entry : shard.header.tensors) {
       tensors_.push_back({&shard, &entry});
-      if (!positions_.emplace(entry.name, tensors_.size() - 1).second) {
+      if (!positions_.emplace(entry.name, tensors_.size() - 1).second && !shard.is_side_file) {
         throw tensors_.back().failure("is also in " + find(entry.name)->shard->name,
                                       ExitCode::kBadInput);
       }
     }
   }
+}
+
+std::string read_config(const fs::path& file) {
+  return json::read_object(InputFile(file), json::kMaxConfigBytes);
+}
+
+std::set<std::string> shards_named_by(const fs::path& index, std::string_view text) {
+  std::set<std::string> names;
+  for (const json::Member& member : json::members(json::find(text, "weight_map"))) {
+    names.insert(shard_name(index, member));
+  }
+  return names;
 }
 
 void OpenShards::open(const Shard& shard) {

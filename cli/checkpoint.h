@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -22,6 +23,7 @@ struct Shard {
   std::filesystem::path path;
   FileStamp stamp;
   safetensors::Header header;
+  bool is_side_file = false;  // it lies beside the shards, with tensors that they lack
 };
 
 struct StoredTensor {
@@ -53,9 +55,18 @@ class Checkpoint {
   const std::vector<StoredTensor>& tensors() const { return tensors_; }  // shard after shard
   const StoredTensor* find(std::string_view name) const;
 
+  // Whether it is in a side file, and an earlier file has a tensor of its name.
+  bool is_duplicate(const StoredTensor& tensor) const {
+    return find(tensor.entry->name) != &tensor;
+  }
+
+  // The safetensors files at the top of the folder that only repeat the shards' tensors.
+  const std::vector<std::string>& second_copies() const { return second_copies_; }
+
  private:
   void read_folder();
   void add_shard(const std::string& name, const std::filesystem::path& file);
+  void add_side_files(const std::set<std::string>& shards);
   void list_tensors();
 
   std::filesystem::path path_;
@@ -63,9 +74,15 @@ class Checkpoint {
   std::string config_;
   std::string index_;
   std::vector<Shard> shards_;
+  std::vector<std::string> second_copies_;
   std::vector<StoredTensor> tensors_;
   std::unordered_map<std::string_view, size_t> positions_;
 };
+
+std::string read_config(const std::filesystem::path& file);
+
+// The shards that an index names, each checked to be inside its folder.
+std::set<std::string> shards_named_by(const std::filesystem::path& index, std::string_view text);
 
 // The shards that one piece of work reads. A model may have more than a process can hold open.
 class OpenShards {

@@ -13,6 +13,8 @@ struct Request {
   std::filesystem::path input;   // for `compare`, A
   std::filesystem::path output;  // for `compare`, B
   std::vector<std::string> skip;
+  std::string family;
+  std::filesystem::path family_table;
   size_t threads = 0;
   bool convert_ragged = false;
   bool pow2_scales = false;

@@ -10,6 +10,7 @@
 #include "cli/json_report.h"
 #include "cli/progress.h"
 #include "cli/target.h"
+#include "cli/tensor_kinds.h"
 #include "cli/text.h"
 #include "cli/values.h"
 #include "cli/workers.h"
@@ -65,7 +66,8 @@ std::vector<Pair> pair_up(const std::vector<Step>& a, const std::vector<Step>& b
       if (step.action == Action::kDrop) continue;
       const auto [position, is_new] = positions.emplace(step.source.entry->name, pairs.size());
       if (is_new) pairs.emplace_back();
-      pairs[position->second].*side = &step;
+      const Step*& paired = pairs[position->second].*side;
+      if (paired == nullptr) paired = &step;  // a side file may repeat a name
     }
   }
   for (Pair& pair : pairs) pair.mismatch = mismatch_of(pair);

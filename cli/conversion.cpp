@@ -14,8 +14,8 @@
 #include "cli/index.h"
 #include "cli/interrupt.h"
 #include "cli/json.h"
-#include "cli/other_files.h"
 #include "cli/output_folder.h"
+#include "cli/permissions.h"
 #include "cli/text.h"
 
 namespace cli {
@@ -37,6 +37,11 @@ std::vector<FileResult> plan_shards(const Conversion& conversion) {
     // A shard of nothing but scales has no successor.
     if (std::ranges::all_of(steps, [](const Step& step) { return step.action == Action::kDrop; }))
       continue;
+    const auto is_copied = [](const Step& step) { return step.action == Action::kCopy; };
+    if (shard.is_side_file && std::ranges::all_of(steps, is_copied)) {
+      files.push_back({Kind::kCopy, shard.name, shard.stamp.bytes, shard.stamp.bytes});
+      continue;
+    }
     files.push_back(
         {Kind::kShard, shard.name, shard.stamp.bytes, ShardLayout(steps).file_bytes, steps});
   }
@@ -160,13 +165,13 @@ void warn_if_short_of_space(const fs::path& folder, uint64_t needed) {
        size_text(available) + " free");
 }
 
-void write_folder(const Conversion& conversion, const Request& request,
-                  std::vector<FileResult>& files) {
+std::vector<std::string> write_folder(const Conversion& conversion, const Request& request,
+                                      std::vector<FileResult>& files) {
   std::vector<OutputFolder::File> wanted;
   wanted.reserve(files.size());
   for (const FileResult& file : files) wanted.push_back({file.name, recipe_of(file)});
-  OutputFolder folder(request.output, if_exists(request), settings_of(conversion, request),
-                      std::move(wanted));
+  OutputFolder folder(request.output, request.input, if_exists(request),
+                      settings_of(conversion, request), std::move(wanted));
 
   uint64_t to_read = 0;
   uint64_t to_write = 0;
@@ -199,7 +204,7 @@ void write_folder(const Conversion& conversion, const Request& request,
     });
   }
   syncing.get();
-  folder.publish();
+  return folder.publish();
 }
 
 std::vector<double> write_single_file(const Conversion& conversion, const Request& request,
@@ -210,7 +215,13 @@ std::vector<double> write_single_file(const Conversion& conversion, const Reques
   OutputFile output(request.output, if_exists(request));
   Progress progress(bytes_to_read(file));
   std::vector<double> errors = write_shard(file.steps, output, conversion.writer, progress);
+  const auto folder_of = [](const fs::path& path) {
+    return Permissions::of(fs::absolute(path).parent_path());
+  };
+  const Permissions permissions =
+      Permissions::of(request.input).moved(folder_of(request.input), folder_of(request.output));
   output.commit();
+  permissions.apply_to(request.output);
   progress.finished(request.output.filename());
   if (!conversion.writer.measures_error) errors.clear();
   return errors;
@@ -220,7 +231,7 @@ std::vector<double> write_single_file(const Conversion& conversion, const Reques
 
 Outcome carry_out(const Conversion& conversion, const Request& request) {
   const Checkpoint& input = conversion.input;
-  Outcome outcome{plan_shards(conversion), {}, {}};
+  Outcome outcome{plan_shards(conversion)};
   if (!input.is_folder()) {
     if (request.dry_run) return outcome;
     defer_signals();
@@ -230,6 +241,7 @@ Outcome carry_out(const Conversion& conversion, const Request& request) {
 
   const OtherFiles others = list_other_files(input);
   outcome.left_out = others.left_out;
+  outcome.links_outside = others.links_outside;
   for (const auto& [name, bytes] : others.copied)
     outcome.files.push_back({Kind::kCopy, name, bytes, bytes});
   if (!input.index().empty()) {
@@ -241,8 +253,19 @@ Outcome carry_out(const Conversion& conversion, const Request& request) {
 
   check_apart(input, others, outcome, request.output);
   defer_signals();
-  write_folder(conversion, request, outcome.files);
+  outcome.removed = write_folder(conversion, request, outcome.files);
   return outcome;
+}
+
+void drop_outdated_duplicates(Conversion& conversion) {
+  const std::span tensors = conversion.input.tensors();
+  for (size_t i = 0; i < tensors.size(); i++) {
+    const Step& first =
+        conversion.steps[conversion.input.find(tensors[i].entry->name) - tensors.data()];
+    if (&first != &conversion.steps[i] && first.action != Action::kCopy) {
+      conversion.steps[i] = {tensors[i], Action::kDrop};
+    }
+  }
 }
 
 const std::string& required_config(const Checkpoint& folder) {

@@ -8,6 +8,8 @@
 
 #include "cli/checkpoint.h"
 #include "cli/commands.h"
+#include "cli/families/recognition.h"
+#include "cli/other_files.h"
 #include "cli/shard_writer.h"
 #include "cli/step.h"
 
@@ -18,8 +20,9 @@ struct Conversion {
   const Checkpoint& input;
   std::vector<Step> steps;  // one for each of input.tensors()
   WriterOptions writer = {};
-  std::string config = {};               // the new config.json, for a folder
-  std::string quantization_config = {};  // the part of it that `quantize` adds
+  std::string config = {};                  // the new config.json, for a folder
+  std::string quantization_config = {};     // the part of it that `quantize` adds
+  const Recognition* recognized = nullptr;  // by `quantize`
 };
 
 struct FileResult {
@@ -36,12 +39,17 @@ struct FileResult {
 
 struct Outcome {
   std::vector<FileResult> files;
-  std::vector<std::string> left_out;
-  std::vector<double> errors;  // for each step, if they were measured
+  std::vector<std::string> left_out = {};
+  std::vector<Link> links_outside = {};
+  std::vector<std::string> removed = {};  // from the output folder
+  std::vector<double> errors = {};        // for each step, if they were measured
 };
 
 // With request.dry_run, only works out what it would write.
 Outcome carry_out(const Conversion& conversion, const Request& request);
+
+// A side file's copy of a tensor that is converted would contradict the new config.
+void drop_outdated_duplicates(Conversion& conversion);
 
 // The conversion of a folder needs one.
 const std::string& required_config(const Checkpoint& folder);

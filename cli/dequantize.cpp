@@ -28,6 +28,7 @@ void run_dequantize(const Request& request) {
     throw failure_at(input.path(), "has nothing to convert: it holds no FP8 tensor",
                      ExitCode::kNotConvertible);
   }
+  drop_outdated_duplicates(conversion);
   conversion.writer.threads = request.threads;
   if (input.is_folder()) conversion.config = without_quantization(required_config(input));
   const Outcome outcome = carry_out(conversion, request);

@@ -157,7 +157,8 @@ void OutputFile::check_destination() const {
 
 int OutputFile::create_partial() const {
   check_destination();
-  const int number = open(partial_path_.c_str(), O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, 0666);
+  const int number =
+      open(partial_path_.c_str(), O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR);
   if (number < 0) throw failure(because_of_errno("cannot create a file in its folder"));
   return number;
 }

@@ -64,8 +64,8 @@ class InputFile {
 
 enum class IfExists { kFail, kReplace };
 
-// Appears under its name only when commit() has made it complete and durable. Any number of
-// threads may write at once.
+// Appears under its name only when commit() has made it complete and durable, and only its owner
+// can read it. Any number of threads may write at once.
 class OutputFile {
  public:
   OutputFile(std::filesystem::path path, IfExists if_exists);

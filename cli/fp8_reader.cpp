@@ -11,6 +11,7 @@
 
 #include "cli/json.h"
 #include "cli/names.h"
+#include "cli/tensor_kinds.h"
 #include "cli/text.h"
 #include "cli/values.h"
 
@@ -132,7 +133,9 @@ std::vector<Step> plan_dequantization(const Checkpoint& checkpoint) {
   std::unordered_set<const Entry*> dropped;
   for (const StoredTensor& tensor : checkpoint.tensors()) {
     Step& step = steps.emplace_back(Step{tensor});
-    if (!holds_codes(*tensor.entry)) continue;
+    if (!holds_codes(*tensor.entry) || checkpoint.is_duplicate(tensor)) continue;
+    if (tensor.shard->is_side_file && find_scales(checkpoint, tensor.entry->name) == nullptr)
+      continue;
     step.action = Action::kDequantize;
     step.scaling = scaling_of(checkpoint, tensor, declared);
     dropped.insert(step.scaling.scales.entry);
@@ -146,7 +149,7 @@ std::vector<Step> plan_dequantization(const Checkpoint& checkpoint) {
     if (step.action != Action::kCopy) continue;
     if (dropped.contains(&entry)) {
       step.action = Action::kDrop;
-    } else if (is_quantized(entry)) {
+    } else if (is_quantized(entry) && !step.source.shard->is_side_file) {
       throw step.source.failure(
           "(" + entry.dtype + ") belongs to a quantization that is not supported",
           ExitCode::kNotConvertible);

@@ -14,7 +14,7 @@ std::string updated_index(const Checkpoint& checkpoint, std::span<const Step> st
   uint64_t total_size = 0;
   std::vector<bool> listed(steps.size());
   const auto list = [&](size_t i) {
-    if (listed[i]) return;
+    if (listed[i] || steps[i].source.shard->is_side_file) return;
     listed[i] = true;
     for (const safetensors::Entry& result : results_of(steps[i])) {
       weight_map.append(weight_map.size() > 1 ? "," : "")

@@ -45,9 +45,13 @@ std::string mask_non_finite_numbers(std::string text) {
 
 // Builds no tree: an index may name hundreds of thousands of tensors.
 void validate(const InputFile& file, const std::string& text) {
-  const auto discard = [&](int depth, Json::parse_event_t, const Json&) {
+  size_t top_members = 0;
+  const auto discard = [&](int depth, Json::parse_event_t event, const Json&) {
     if (depth >= kMaxDepth) {
       throw file.failure("is nested more than " + std::to_string(kMaxDepth) + " levels deep");
+    }
+    if (depth == 1 && event == Json::parse_event_t::key && ++top_members > kMaxTopMembers) {
+      throw file.failure("has more members than the limit of " + std::to_string(kMaxTopMembers));
     }
     return false;
   };
@@ -55,6 +59,21 @@ void validate(const InputFile& file, const std::string& text) {
     std::ignore = Json::parse(mask_non_finite_numbers(text), discard);
   } catch (const Json::exception& error) {
     throw file.failure("is not valid JSON: " + cause_of(error));
+  }
+}
+
+void for_each_member(std::string_view object, const auto& visit) {
+  size_t at = object.find_first_not_of(kSpace);
+  if (at == std::string_view::npos || object[at] != '{') return;
+  while (object[at] != '}') {
+    const size_t key = object.find_first_not_of(kSpace, at + 1);
+    if (object[key] == '}') break;
+    const size_t key_end = skip_string(object, key);
+    const size_t value = object.find_first_not_of(kSpace, object.find(':', key_end) + 1);
+    at = skip_value(object, value);
+    const size_t value_end = object.find_last_not_of(kSpace, at - 1) + 1;
+    visit(Member{as_string(object.substr(key, key_end - key)),
+                 object.substr(value, value_end - value), key});
   }
 }
 
@@ -90,10 +109,10 @@ std::string on_lines(char open, std::span<const std::string> items, char close) 
 
 }  // namespace
 
-std::string read_object(const InputFile& file) {
-  if (file.size() > kMaxFileBytes) {
-    throw file.failure("has " + std::to_string(file.size()) + " bytes; the limit for JSON is " +
-                       std::to_string(kMaxFileBytes));
+std::string read_object(const InputFile& file, uint64_t most_bytes) {
+  if (file.size() > most_bytes) {
+    throw file.failure("has " + std::to_string(file.size()) + " bytes; the limit is " +
+                       std::to_string(most_bytes));
   }
   std::string text = file.read_text(0, file.size());
   // The loaders refuse the mark, so it must not reach the output.
@@ -117,31 +136,22 @@ std::string cause_of(const std::exception& error) {
 
 std::vector<Member> members(std::string_view object) {
   std::vector<Member> found;
-  size_t at = object.find_first_not_of(kSpace);
-  if (at == std::string_view::npos || object[at] != '{') return found;
-  while (object[at] != '}') {
-    const size_t key = object.find_first_not_of(kSpace, at + 1);
-    if (object[key] == '}') break;
-    const size_t key_end = skip_string(object, key);
-    const size_t value = object.find_first_not_of(kSpace, object.find(':', key_end) + 1);
-    at = skip_value(object, value);
-    const size_t value_end = object.find_last_not_of(kSpace, at - 1) + 1;
-    found.push_back({as_string(object.substr(key, key_end - key)),
-                     object.substr(value, value_end - value), key});
-  }
+  for_each_member(object, [&](Member member) { found.push_back(std::move(member)); });
   return found;
 }
 
 std::string_view find(std::string_view object, std::string_view key) {
   std::string_view value;
-  for (const Member& member : members(object)) {
+  for_each_member(object, [&](const Member& member) {
     if (member.key == key) value = member.value;
-  }
+  });
   return value;
 }
 
 std::string as_string(std::string_view value) {
-  return value.starts_with('"') ? Json::parse(value).get<std::string>() : "";
+  if (!value.starts_with('"')) return "";
+  if (value.find('\\') == value.npos) return std::string(value.substr(1, value.size() - 2));
+  return Json::parse(value).get<std::string>();
 }
 
 std::vector<uint64_t> as_whole_numbers(std::string_view value) {

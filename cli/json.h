@@ -15,12 +15,15 @@
 
 namespace cli::json {
 
-inline constexpr uint64_t kMaxFileBytes = 100'000'000;
+inline constexpr uint64_t kMaxIndexBytes = 100'000'000;
+// The largest real configs hold 22,000 labels, or a list of every expert's layers.
+inline constexpr uint64_t kMaxConfigBytes = 16'000'000;
 inline constexpr int kMaxDepth = 100;
+inline constexpr size_t kMaxTopMembers = 10'000;
 
 // The text of a file that holds one valid object, less its byte-order mark. All text that the
 // functions below take apart must come from here or from them.
-std::string read_object(const InputFile& file);
+std::string read_object(const InputFile& file, uint64_t most_bytes = kMaxIndexBytes);
 
 // The useful part of a message of the JSON library.
 std::string cause_of(const std::exception& error);

@@ -34,11 +34,11 @@ constexpr const char* kQuantizeFooter = R"(Examples:
   halquant quantize Qwen3-8B Qwen3-8B-FP8
   halquant quantize Qwen3-8B --dry-run
   halquant quantize Qwen3-8B Qwen3-8B-FP8 --skip layers.0 --skip 'layers.3[45].mlp'
-  halquant quantize model.safetensors model-fp8.safetensors
+  halquant quantize Qwen3-8B Qwen3-8B-FP8 --skip '*_attn'
 
-A folder becomes a model for transformers and vLLM: layers that they would misread are kept.
+The result is a model for transformers and vLLM: layers that they would misread are kept.
 If the run is cut short, the same command resumes from the shards that are done.
-A single file has its ragged matrices converted too, and each tensor's error reported.)";
+A single file gets the same layers converted, and each tensor's error reported.)";
 
 constexpr const char* kDequantizeFooter = R"(Examples:
   halquant dequantize DeepSeek-V3 DeepSeek-V3-bf16
@@ -94,13 +94,18 @@ void add_commands(CLI::App& app, Request& request) {
                      cli::run_quantize);
   quantize
       .add_option("--skip", request.skip,
-                  "Also keep the layers with this in their name; repeatable")
+                  "Also keep the layers with this as whole dotted parts of their name; repeatable")
       ->type_name("GLOB")
       ->allow_extra_args(false);
+  quantize
+      .add_option("--family", request.family,
+                  "Convert as a model of this model_type; generic goes by the layers' names")
+      ->type_name("NAME");
+  add_path(quantize, "--family-table", request.family_table,
+           "Use this table of families in place of the built-in one");
   quantize.add_flag("--convert-ragged", request.convert_ragged,
                     "Also convert layers with a side that is no multiple of 128");
-  quantize.add_flag("--pow2-scales", request.pow2_scales,
-                    "Make the scales powers of two (ue8m0), for DeepGEMM");
+  quantize.add_flag("--pow2-scales", request.pow2_scales, "Make the scales powers of two (ue8m0)");
   quantize.footer(kQuantizeFooter);
 
   add_conversion(app, "dequantize", "Convert an FP8 model back to bf16", request,

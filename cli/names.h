@@ -26,6 +26,11 @@ inline std::string_view parent_of(std::string_view name) {
 // "c" for "a.b.c".
 inline std::string_view leaf_of(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
+// "a.b" for "a.b.weight"; any other tensor's whole name.
+inline std::string_view module_of(std::string_view name) {
+  return name.ends_with(".weight") ? parent_of(name) : name;
+}
+
 inline std::string child_of(std::string_view parent, std::string_view leaf) {
   return std::string(parent).append(parent.empty() ? "" : ".").append(leaf);
 }

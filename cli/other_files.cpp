@@ -13,16 +13,18 @@ namespace fs = std::filesystem;
 
 bool is_left_out(const std::string& name) {
   if (name.find('/') != std::string::npos) return false;
-  return looks_like_shard_or_index(name) ||
-         matches_any(name,
-                     {".git", ".cache", "lost+found", kStagingName, "consolidated*.safetensors*",
-                      "consolidated*.pth", "pytorch_model*.bin", "pytorch_model*.index*.json",
-                      "tf_model*.h5*", "flax_model*.msgpack*", "rust_model.ot"});
+  return matches_any(name, {".git", ".cache", "lost+found", kStagingName,
+                            "model.safetensors.index*.json", "consolidated*.safetensors*",
+                            "consolidated*.pth", "pytorch_model*.bin", "pytorch_model*.index*.json",
+                            "tf_model*.h5*", "flax_model*.msgpack*", "rust_model.ot"});
 }
 
 class Walker {
  public:
-  explicit Walker(const Checkpoint& checkpoint) : root_(checkpoint.path()) {
+  explicit Walker(const Checkpoint& checkpoint)
+      : root_(checkpoint.path()),
+        resolved_root_(fs::canonical(root_)),
+        second_copies_(checkpoint.second_copies()) {
     converted_.insert(kConfigName);
     if (!checkpoint.index().empty()) converted_.insert(kIndexName);
     for (const Shard& shard : checkpoint.shards()) converted_.insert(shard.name);
@@ -41,20 +43,38 @@ class Walker {
       names.insert(relative / entry.path().filename());
     }
     for (const fs::path& name : names) {
-      if (converted_.contains(name)) continue;
-      if (is_left_out(name) || fs::is_other(root_ / name)) {
+      const bool is_converted = converted_.contains(name);
+      if (!is_converted &&
+          (is_left_out(name) || std::ranges::count(second_copies_, name.string()) > 0 ||
+           fs::is_other(root_ / name))) {
         found.left_out.push_back(name);
-      } else if (fs::is_directory(root_ / name)) {
+        continue;
+      }
+      if (fs::is_directory(root_ / name)) {
         walk(name, found);
-      } else {
+      } else if (!is_converted) {
         found.copied.push_back({name, InputFile(root_ / name).size()});
       }
+      note_if_link_leaves(name, found);
     }
     ancestors_.pop_back();
   }
 
  private:
+  // A snapshot in the hub's cache is all links, to the blobs of the same model.
+  void note_if_link_leaves(const fs::path& name, OtherFiles& found) const {
+    if (!fs::is_symlink(root_ / name)) return;
+    const fs::path target = fs::canonical(root_ / name);
+    const bool is_blob =
+        resolved_root_.parent_path().filename() == "snapshots" &&
+        target.parent_path() == resolved_root_.parent_path().parent_path() / "blobs";
+    if (is_blob || target.string().starts_with((resolved_root_ / "").string())) return;
+    found.links_outside.push_back({name, target});
+  }
+
   fs::path root_;
+  fs::path resolved_root_;
+  const std::vector<std::string>& second_copies_;
   std::set<std::string> converted_;
   std::vector<fs::path> ancestors_;
 };
@@ -67,11 +87,6 @@ OtherFiles list_other_files(const Checkpoint& checkpoint) try {
   return found;
 } catch (const fs::filesystem_error& error) {
   throw failure_at(error.path1(), "cannot read: " + error.code().message());
-}
-
-bool looks_like_shard_or_index(const std::string& name) {
-  return matches_any(name,
-                     {kSingleShardName, "model[-.]*.safetensors", "model.safetensors.index*.json"});
 }
 
 }  // namespace cli

@@ -2,14 +2,16 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include <cerrno>
 #include <set>
 #include <utility>
 
+#include "cli/checkpoint.h"
 #include "cli/interrupt.h"
 #include "cli/json.h"
-#include "cli/other_files.h"
+#include "cli/permissions.h"
 #include "cli/progress.h"
 
 namespace cli {
@@ -32,13 +34,35 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return {fs::directory_iterator(folder), fs::directory_iterator()};
 }
 
-// Weights of an earlier output would be loaded with, or instead of, the new ones.
-std::vector<fs::path> stale_weights(const fs::path& folder, const std::set<std::string>& names) {
-  std::vector<fs::path> stale = entries_of(folder);
-  std::erase_if(stale, [&](const fs::path& entry) {
-    return !looks_like_shard_or_index(entry.filename()) || names.contains(entry.filename());
+// The files of the model in `folder` that are not among `names`, its index last. They would be
+// loaded with, or instead of, the new ones.
+std::vector<std::string> stale_weights(const fs::path& folder, const std::set<std::string>& names) {
+  std::vector<std::string> stale = {kSingleShardName};
+  try {
+    const fs::path index = folder / kIndexName;
+    for (const std::string& shard : shards_named_by(index, json::read_object(InputFile(index)))) {
+      const fs::path home = (folder / shard).parent_path();
+      const bool is_inside = (fs::weakly_canonical(home) / "")
+                                 .string()
+                                 .starts_with((fs::canonical(folder) / "").string());
+      if (shard != kSingleShardName && shard.ends_with(".safetensors") && is_inside)
+        stale.push_back(shard);
+    }
+  } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): without an index, no shard is ours
+  }
+  stale.emplace_back(kIndexName);
+  std::erase_if(stale, [&](const std::string& name) {
+    const fs::file_status status = fs::symlink_status(folder / name);
+    return names.contains(name) || !fs::exists(status) || fs::is_directory(status);
   });
   return stale;
+}
+
+bool create_private_folder(const fs::path& path) {
+  if (mkdir(path.c_str(), S_IRWXU) == 0) return true;
+  const std::error_code error(errno, std::generic_category());
+  if (fs::is_directory(path)) return false;
+  throw fs::filesystem_error("mkdir", path, error);
 }
 
 }  // namespace
@@ -46,16 +70,19 @@ std::vector<fs::path> stale_weights(const fs::path& folder, const std::set<std::
 std::vector<fs::path> files_replaced(const fs::path& folder,
                                      const std::vector<std::string>& names) try {
   if (!fs::is_directory(folder)) return {};
-  std::vector<fs::path> files = stale_weights(folder, {names.begin(), names.end()});
+  std::vector<fs::path> files;
+  for (const std::string& name : stale_weights(folder, {names.begin(), names.end()}))
+    files.push_back(folder / name);
   for (const std::string& name : names) files.push_back(folder / name);
   return files;
 } catch (const fs::filesystem_error& error) {
   throw output_failure(error);
 }
 
-OutputFolder::OutputFolder(fs::path path, IfExists if_exists, std::string settings,
+OutputFolder::OutputFolder(fs::path path, fs::path source, IfExists if_exists, std::string settings,
                            std::vector<File> files) try
     : path_(std::move(path)),
+      source_(std::move(source)),
       staging_(path_ / kStagingName),
       if_exists_(if_exists),
       settings_(std::move(settings)),
@@ -63,7 +90,8 @@ OutputFolder::OutputFolder(fs::path path, IfExists if_exists, std::string settin
   if (fs::exists(path_) && !fs::is_directory(path_)) {
     throw output_failure(path_, "is not a folder, but the input is one");
   }
-  created_ = fs::create_directories(path_);
+  fs::create_directories(fs::absolute(path_ / "").parent_path().parent_path());
+  created_ = create_folder("");
   lock();
   if (const fs::file_status status = fs::symlink_status(staging_);
       fs::exists(status) && !fs::is_directory(status)) {
@@ -71,7 +99,7 @@ OutputFolder::OutputFolder(fs::path path, IfExists if_exists, std::string settin
   }
   const auto recorded = read_state();
   check_free_to_write();
-  fs::create_directory(staging_);
+  create_private_folder(staging_);
   resume(recorded);
 } catch (const fs::filesystem_error& error) {
   throw output_failure(error);
@@ -99,7 +127,7 @@ void OutputFolder::finish(size_t file, OutputFile& output) {
   save_state();
 }
 
-void OutputFolder::publish() try {
+std::vector<std::string> OutputFolder::publish() try {
   throw_if_interrupted();
   check_free_to_write();
   publishing_ = true;
@@ -114,7 +142,8 @@ void OutputFolder::publish() try {
     names.insert(file.name);
     folders.insert((path_ / file.name).parent_path());
   }
-  for (const fs::path& stale : stale_weights(path_, names)) fs::remove(stale);
+  std::vector<std::string> stale = stale_weights(path_, names);
+  for (const std::string& name : stale) fs::remove(path_ / name);
   for (size_t file = 0; file < last; file++) move_into_place(file);
   for (const fs::path& folder : folders) sync_folder(folder);
   move_into_place(last);
@@ -124,6 +153,7 @@ void OutputFolder::publish() try {
   published_ = true;
   sync_folder(path_);
   if (created_) sync_folder(path_ / "..");
+  return stale;
 } catch (const fs::filesystem_error& error) {
   throw output_failure(error);
 }
@@ -232,8 +262,22 @@ void OutputFolder::move_into_place(size_t file) const {
   if (is_finished(file) && !fs::exists(staged) && fs::exists(path_ / files_[file].name)) {
     return;  // an earlier run moved it
   }
-  fs::create_directories((path_ / files_[file].name).parent_path());
-  fs::rename(staged, path_ / files_[file].name);
+  const fs::path name = files_[file].name;
+  Permissions permissions = Permissions::of(source_ / name);
+  for (fs::path folder; const fs::path& part : name) {
+    create_folder(folder);
+    permissions =
+        permissions.moved(Permissions::of(source_ / folder), Permissions::of(path_ / folder));
+    folder /= part;
+  }
+  permissions.apply_to(staged);
+  fs::rename(staged, path_ / name);
+}
+
+bool OutputFolder::create_folder(const fs::path& relative) const {
+  const bool is_new = create_private_folder(path_ / relative);
+  if (is_new) Permissions::of(source_ / relative).apply_to(path_ / relative);
+  return is_new;
 }
 
 }  // namespace cli

@@ -25,9 +25,10 @@ class OutputFolder {
   };
 
   // `settings` is JSON. An unfinished run is resumed if it has the same. The last of the files is
-  // the one that makes the folder a model.
-  OutputFolder(std::filesystem::path path, IfExists if_exists, std::string settings,
-               std::vector<File> files);
+  // the one that makes the folder a model. Each file and new folder gets the permissions of its
+  // namesake in `source`.
+  OutputFolder(std::filesystem::path path, std::filesystem::path source, IfExists if_exists,
+               std::string settings, std::vector<File> files);
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
 
@@ -39,7 +40,8 @@ class OutputFolder {
   std::unique_ptr<OutputFile> create(size_t file) const;
   void finish(size_t file, OutputFile& output);
 
-  void publish();
+  // Gives the files of an older model that it removed.
+  std::vector<std::string> publish();
 
  private:
   void lock();
@@ -50,8 +52,10 @@ class OutputFolder {
   std::string staged_name(size_t file) const;
   std::string fingerprint(size_t file, const std::filesystem::path& at) const;
   void move_into_place(size_t file) const;
+  bool create_folder(const std::filesystem::path& relative) const;
 
   std::filesystem::path path_;
+  std::filesystem::path source_;
   std::filesystem::path staging_;
   IfExists if_exists_;
   std::string settings_;

@@ -4,9 +4,11 @@
 #include "cli/commands.h"
 #include "cli/conversion.h"
 #include "cli/json.h"
+#include "cli/plan.h"
 #include "cli/report.h"
 #include "cli/skip_lists.h"
 #include "cli/target.h"
+#include "cli/tensor_kinds.h"
 #include "cli/text.h"
 
 namespace cli {
@@ -23,7 +25,7 @@ void check_not_quantized(const Checkpoint& input) {
                      ExitCode::kNotConvertible);
   }
   for (const auto& [shard, entry] : input.tensors()) {
-    if (!is_quantized(*entry)) continue;
+    if (shard->is_side_file || !is_quantized(*entry)) continue;
     throw failure_at(
         shard->path,
         "is already quantized: it holds " + quote(entry->name) + ", of dtype " + entry->dtype,
@@ -31,25 +33,37 @@ void check_not_quantized(const Checkpoint& input) {
   }
 }
 
-PlanOptions plan_options(const Checkpoint& input, const Request& request) {
-  PlanOptions options{request.skip, input.is_folder(), request.convert_ragged, {}};
-  for (const std::string_view config : input.configs()) {
-    options.model_types.push_back(json::as_string(json::find(config, "model_type")));
-    const std::vector<uint64_t> size = json::as_whole_numbers(json::find(config, "vocab_size"));
-    if (size.size() == 1) options.vocabulary = size[0];
+// transformers would take a learned `scale` for the FP8 scales, and nothing would round as trained.
+void check_not_in_training(const Checkpoint& input) {
+  for (const StoredTensor& tensor : input.tensors()) {
+    const std::string& name = tensor.entry->name;
+    const StoredTensor* weight =
+        leaf_of(name) == "scale" ? input.find(child_of(parent_of(name), "weight")) : nullptr;
+    const bool is_learned = name.ends_with("quantizer.fitted_scale") ||
+                            (weight != nullptr && is_weight_matrix(*weight->entry));
+    if (!is_learned || tensor.shard->is_side_file) continue;
+    throw tensor.failure(
+        "is a scale of quantization-aware training; call halquant.nn.unswap_linears(model), "
+        "which leaves plain layers with the rounded weights, and save the model again",
+        ExitCode::kNotConvertible);
   }
-  return options;
 }
 
-Failure nothing_to_convert(const Checkpoint& input, std::span<const Reason* const> reasons) {
+Failure nothing_to_convert(const Checkpoint& input, const Recognition& recognized,
+                           std::span<const Layer> plan) {
   std::map<std::string, size_t> counts;
-  for (const Reason* reason : reasons) counts[reason->text]++;
-  std::string cause = "has nothing to convert: all of its " + std::to_string(reasons.size()) +
-                      " tensors stay as they are";
+  for (const Layer& layer : plan) counts[layer.reason->text]++;
+  std::string cause = "has nothing to convert as a model of the family " + recognized.name +
+                      ": all of its " + std::to_string(plan.size()) + " tensors stay as they are";
   for (const auto& [text, count] : counts)
     cause.append("; ").append(text).append(": ").append(std::to_string(count));
-  if (counts.contains(kept::kRagged.text)) {
+  if (counts.contains(kept::kRagged.text) || counts.contains(kept::kRaggedParts.text)) {
     cause += ". --convert-ragged converts ragged layers, which the loaders may refuse or misread";
+  } else if (recognized.by == Recognition::By::kTensors) {
+    cause += ". Other families have the same names; --family takes the model_type";
+  } else if (!recognized.is_generic() && (counts.contains(kept::kNotInFamily.text) ||
+                                          counts.contains(kept::kLoaderKeeps.text))) {
+    cause += ". " + how_to_force();
   }
   return failure_at(input.path(), cause, ExitCode::kNotConvertible);
 }
@@ -73,24 +87,28 @@ void run_quantize(const Request& request) {
   const Checkpoint input(request.input);
   if (input.is_folder()) required_config(input);
   check_not_quantized(input);
+  check_not_in_training(input);
 
-  std::vector<const safetensors::Entry*> entries;
-  for (const StoredTensor& tensor : input.tensors()) entries.push_back(tensor.entry);
-  const PlanOptions options = plan_options(input, request);
-  const std::vector<const Reason*> reasons = plan_conversion(entries, options);
-  if (std::ranges::count(reasons, nullptr) == 0) throw nothing_to_convert(input, reasons);
+  Recognition recognized = recognize(input, request.family, request.family_table);
+  const std::vector<Layer> plan =
+      plan_conversion(input, recognized, {request.skip, request.convert_ragged});
+  if (std::ranges::count(plan, nullptr, &Layer::reason) == 0)
+    throw nothing_to_convert(input, recognized, plan);
+  const SkipLists lists = make_skip_lists(input, recognized.family, plan);
+  if (lists.misses_a_layer_in_vllm) recognized.family.loaders["vllm"] = "fails";
 
   Conversion conversion{"quantize", input, {}};
-  for (size_t i = 0; i < reasons.size(); i++) {
-    const Action action = reasons[i] == nullptr ? Action::kQuantize : Action::kCopy;
-    conversion.steps.push_back({input.tensors()[i], action, reasons[i]});
+  conversion.recognized = &recognized;
+  for (size_t i = 0; i < plan.size(); i++) {
+    const Action action = plan[i].reason == nullptr ? Action::kQuantize : Action::kCopy;
+    conversion.steps.push_back({input.tensors()[i], action, plan[i].reason});
   }
+  drop_outdated_duplicates(conversion);
   // Measuring costs more than converting, and for a whole model `compare` does it.
   conversion.writer = {device, request.pow2_scales ? HQ_RULE_POW2 : HQ_RULE_MULTIPLY,
                        request.threads, /*measures_error=*/!input.is_folder()};
+  conversion.quantization_config = quantization_config(lists, request);
   if (input.is_folder()) {
-    conversion.quantization_config =
-        quantization_config(make_skip_lists(entries, reasons, options), request);
     conversion.config =
         json::with(input.config(), "quantization_config",
                    json::styled_for(input.config(), conversion.quantization_config));

@@ -98,6 +98,47 @@ void print_files(const Outcome& outcome) {
   print_table(rows, "lrrl");
 }
 
+void print_family(const Recognition& recognized) {
+  std::string text = "Family: " + recognized.name;
+  if (recognized.by == Recognition::By::kFlag) text += ", as --family says";
+  if (recognized.by == Recognition::By::kTensors) {
+    text += ", which the tensors fit";
+    if (!recognized.model_type.empty())
+      text += "; the model_type " + quote(recognized.model_type) + " is unknown";
+  }
+  std::puts((printable(text) + '.').c_str());
+
+  static const std::map<std::string, const char*> names = {
+      {"transformers_cpu", "transformers on a CPU"},
+      {"transformers_gpu", "transformers on a GPU"},
+      {"vllm", "vLLM"}};
+  for (const auto& [verdict, lead] : {std::pair("reads", "The family is tested with: "),
+                                      std::pair("untested", "It is not tested with: "),
+                                      std::pair("fails", "The result cannot be read by: ")}) {
+    std::string loaders;
+    for (const auto& [loader, name] : names) {
+      const auto found = recognized.family.loaders.find(loader);
+      if (found != recognized.family.loaders.end() && found->second == verdict)
+        loaders.append(loaders.empty() ? "" : ", ").append(name);
+    }
+    if (!loaders.empty()) std::printf("%s%s.\n", lead, loaders.c_str());
+  }
+}
+
+void print_other_files(const Outcome& outcome, const Request& request) {
+  const auto print = [](const char* lead, const std::string& text) {
+    std::printf("%s: %s\n", lead, printable(text).c_str());
+  };
+  for (const FileResult& file : outcome.files) {
+    if (file.kind == FileResult::Kind::kCopy && !request.dry_run) print("Copied", file.name);
+  }
+  for (const auto& [name, target] : outcome.links_outside) {
+    print("Followed a link out of the folder", name + " -> " + target.string());
+  }
+  for (const std::string& name : outcome.left_out) print("Left out", name);
+  for (const std::string& name : outcome.removed) print("Removed from the output", name);
+}
+
 void print_text(const Conversion& conversion, const Request& request, const Outcome& outcome,
                 double seconds) {
   if (outcome.errors.empty()) {
@@ -107,8 +148,13 @@ void print_text(const Conversion& conversion, const Request& request, const Outc
   }
   if (request.dry_run) print_files(outcome);
   std::puts("");
-  for (const std::string& name : outcome.left_out)
-    std::printf("Left out: %s\n", printable(name).c_str());
+  print_other_files(outcome, request);
+  if (conversion.recognized != nullptr) print_family(*conversion.recognized);
+  if (conversion.recognized != nullptr && !conversion.input.is_folder()) {
+    std::puts(
+        "No loader reads a file without its quantization_config, which --json gives. Converting "
+        "the model's folder writes both.");
+  }
 
   const auto count = [&](Action action) {
     return std::ranges::count(conversion.steps, action, &Step::action);
@@ -134,6 +180,19 @@ void print_text(const Conversion& conversion, const Request& request, const Outc
   }
 }
 
+std::string family_json(const Recognition& recognized) {
+  using By = Recognition::By;
+  const char* by = recognized.by == By::kModelType ? "model_type"
+                   : recognized.by == By::kTensors ? "tensors"
+                                                   : "flag";
+  json::Fields loaders;
+  for (const auto& [loader, verdict] : recognized.family.loaders)
+    loaders.emplace_back(loader, json::string(verdict));
+  return json::one_line_object({{"name", json::string(recognized.name)},
+                                {"recognized_by", json::string(by)},
+                                {"loaders", json::one_line_object(loaders)}});
+}
+
 void print_json(const Conversion& conversion, const Request& request, const Outcome& outcome,
                 double seconds) {
   const Totals totals(outcome);
@@ -146,8 +205,12 @@ void print_json(const Conversion& conversion, const Request& request, const Outc
   report.add("seconds", json::number(seconds));
   report.add("input_bytes", to_string(totals.input_bytes));
   report.add("output_bytes", to_string(totals.output_bytes));
-  report.add("quantization_config",
-             conversion.quantization_config.empty() ? "null" : conversion.quantization_config);
+  const std::string config =
+      conversion.recognized == nullptr ? "null" : conversion.quantization_config;
+  report.add("family",
+             conversion.recognized == nullptr ? "null" : family_json(*conversion.recognized));
+  report.add("quantization_config", conversion.input.is_folder() ? config : "null");
+  report.add("required_quantization_config", conversion.input.is_folder() ? "null" : config);
   report.add_list("files", outcome.files.size(), [&](size_t i) -> json::Fields {
     const FileResult& file = outcome.files[i];
     return {{"name", json::string(file.name)},
@@ -156,6 +219,11 @@ void print_json(const Conversion& conversion, const Request& request, const Outc
             {"output_bytes", to_string(file.output_bytes)}};
   });
   report.add("left_out", json::strings(outcome.left_out));
+  report.add_list("links_outside", outcome.links_outside.size(), [&](size_t i) -> json::Fields {
+    const auto& [name, link_target] = outcome.links_outside[i];
+    return {{"name", json::string(name)}, {"target", json::string(link_target.string())}};
+  });
+  report.add("removed", json::strings(outcome.removed));
   report.add_list("tensors", conversion.steps.size(), [&](size_t i) -> json::Fields {
     const Step& step = conversion.steps[i];
     const Entry& entry = *step.source.entry;

@@ -7,6 +7,7 @@
 
 #include "cli/band_quantizer.h"
 #include "cli/fp8_reader.h"
+#include "cli/tensor_kinds.h"
 #include "cli/values.h"
 #include "cli/workers.h"
 
@@ -42,12 +43,16 @@ struct Job {
 
 void check_finite(const Route& route, const Band& band, std::span<const std::byte> values,
                   hq_dtype dtype) {
-  const std::optional<size_t> index = find_non_finite(values, dtype);
+  const StoredTensor& source = route.step->source;
+  // A mask or a bound may be infinite.
+  const bool is_learned =
+      route.step->action != Action::kCopy || is_weight(*source.entry) || is_bias(*source.entry);
+  const std::optional<size_t> index = (is_learned ? find_non_finite : find_nan)(values, dtype);
   if (!index) return;
   const uint64_t row = band.row + *index / band.columns;
   const uint64_t element = row * route.from.columns + band.column + *index % band.columns;
-  const StoredTensor& source = route.step->source;
-  throw source.failure("holds a NaN or an infinity at " + coordinates(*source.entry, element),
+  throw source.failure((is_learned ? "holds a NaN or an infinity at " : "holds a NaN at ") +
+                           coordinates(*source.entry, element),
                        ExitCode::kNotConvertible);
 }
 
@@ -85,7 +90,7 @@ class Worker {
   void copy(const Route& route, const Band& band) {
     const Entry& source = *route.step->source.entry;
     const std::span values = read(route, band);
-    if (const hq_dtype dtype = float_dtype(source); dtype != kNoFloat && is_weight(source)) {
+    if (const hq_dtype dtype = float_dtype(source); dtype != kNoFloat) {
       check_finite(route, band, values, dtype);
     }
     route.to.write(output_, band, values);

@@ -34,8 +34,8 @@ struct WriterOptions {
   bool measures_error = false;
 };
 
-// Fails on a NaN or an infinity in a weight. Gives the relative RMS error of each step, which is 0
-// unless it was measured. The caller commits the file.
+// Fails on any NaN, and on an infinity in a weight or a bias. Gives the relative RMS error of each
+// step, which is 0 unless it was measured. The caller commits the file.
 std::vector<double> write_shard(std::span<const Step> steps, OutputFile& output,
                                 const WriterOptions& options, Progress& progress);
 

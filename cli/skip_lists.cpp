@@ -1,11 +1,11 @@
 #include "cli/skip_lists.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 #include <string_view>
 
 #include "cli/names.h"
+#include "cli/tensor_kinds.h"
 
 namespace cli {
 namespace {
@@ -41,28 +41,78 @@ bool any_starts_like(Names names, std::string_view pattern, size_t at = 0) {
 
 std::string reversed(std::string_view text) { return {text.rbegin(), text.rend()}; }
 
+bool is_listed(const Layer& layer) {
+  return layer.reason != nullptr && !(layer.transformers.empty() && layer.vllm.empty());
+}
+
+// transformers applies a model's renamings to the entries too. One that ends in a dot would take
+// the backslash of "\.0", and leave ".0", which also matches "10".
+std::string escaped(std::string_view name) {
+  std::string pattern;
+  for (size_t i = 0; i < name.size(); i++) {
+    if (name[i] == '*' || name[i] == kAnyNumber) {
+      pattern += R"(\d+)";
+    } else if (name[i] == '.' && name.find_first_of("0123456789", i) == i + 1) {
+      pattern += "[.]";
+    } else {
+      if (name[i] == '.' || kRegexSyntax.find(name[i]) != std::string::npos) pattern += '\\';
+      pattern += name[i];
+    }
+  }
+  return pattern;
+}
+
 // transformers skips a module if an entry matches the start of its name as a regular expression,
 // or the end of it as text. (Newer versions want the former to end at a dot, and so match less.)
 class TransformersList {
  public:
-  explicit TransformersList(const std::set<std::string_view>& converted)
-      : converted_(converted.begin(), converted.end()) {
+  TransformersList(const Family& family, std::span<const StoredTensor> tensors,
+                   std::span<const Layer> plan)
+      : family_(family) {
+    std::set<std::string> converted;
+    for (size_t i = 0; i < plan.size(); i++) {
+      if (plan[i].reason != nullptr) continue;
+      converted.emplace(parent_of(tensors[i].entry->name));
+      for (const std::string& name : plan[i].transformers) {
+        converted.insert({name, child_of(family.prefix, name)});
+        converted_patterns_.insert(pattern_of(name));
+      }
+    }
+    converted_.assign(converted.begin(), converted.end());
     for (const std::string_view name : converted) reversed_.push_back(reversed(name));
     std::ranges::sort(reversed_);
   }
 
-  // The plain name if possible, because only that follows a module which transformers renames.
-  std::string entry_for(std::string_view module, bool with_children) const {
-    if (is_unambiguous(module)) return std::string(module);
-    std::string pattern;
-    for (const char character : module) {
-      if (character == '.' || kRegexSyntax.find(character) != std::string::npos) pattern += '\\';
-      pattern += character;
+  // The stored name is for the readers that know no regular expressions, and follows a module
+  // that another version of transformers renames.
+  void add_kept(std::string_view stored, const Layer& layer) {
+    const auto is_safe = [&](const std::string& name) { return is_unambiguous(name); };
+    if (is_unambiguous(stored) && std::ranges::all_of(layer.transformers, is_safe)) {
+      entries_.emplace(stored);
     }
-    return pattern + (with_children ? R"((\.|$))" : "$");
+    for (const std::string& name : layer.transformers) {
+      if (!add_if_none_is_converted(name)) add_exactly(name);
+    }
   }
 
+  // One entry then serves all layers, and those that the checkpoint does not store.
+  bool add_if_none_is_converted(const std::string& name) {
+    const std::string pattern = pattern_of(name);
+    if (converted_patterns_.contains(pattern)) return false;
+    if (!pattern.empty()) add_exactly(pattern);
+    return true;
+  }
+
+  std::vector<std::string> entries() const { return {entries_.begin(), entries_.end()}; }
+
  private:
+  // A model's class decides whether its names have the prefix.
+  void add_exactly(const std::string& name) {
+    const std::string prefix =
+        family_.prefix.empty() ? "" : '(' + escaped(family_.prefix) + R"(\.)?)";
+    entries_.insert(prefix + escaped(name) + '$');
+  }
+
   bool is_unambiguous(std::string_view module) const {
     if (module.find_first_of(kRegexSyntax) != std::string::npos) return false;
     const std::string ending = reversed(module);
@@ -71,69 +121,72 @@ class TransformersList {
     return !any_starts_like(converted_, module);
   }
 
+  const Family& family_;
   std::vector<std::string> converted_;
   std::vector<std::string> reversed_;
+  std::set<std::string> converted_patterns_;
+  std::set<std::string> entries_;
 };
 
-// A head that is tied to the embedding is a linear layer of the model, but not in the checkpoint.
-std::set<std::string> tied_heads(Entries tensors, const PlanOptions& options) {
-  static const std::map<std::string_view, const char*> by_model_type = {
-      {"biogpt", "output_projection"},    {"gpt_neox", "embed_out"},
-      {"gpt_neox_japanese", "embed_out"}, {"moonshine", "proj_out"},
-      {"trocr", "output_projection"},     {"whisper", "proj_out"}};
-  std::set<std::string> heads = {"lm_head"};
-  for (const std::string& type : options.model_types) {
-    if (by_model_type.contains(type)) heads.insert(by_model_type.at(type));
-  }
-  // In encoders the head leaves its bias behind.
-  std::set<std::string_view> with_weight;
-  for (const safetensors::Entry* tensor : tensors) {
-    if (is_weight(*tensor)) with_weight.insert(parent_of(tensor->name));
-  }
-  for (const safetensors::Entry* tensor : tensors) {
-    const std::string_view module = parent_of(tensor->name);
-    if (leaf_of(tensor->name) == "bias" && tensor->shape == std::vector{options.vocabulary} &&
-        !with_weight.contains(module)) {
-      heads.emplace(module);
+// SGLang has its own names for a tower's layers, and skips all that lies under an entry.
+std::set<std::string> towers(std::span<const StoredTensor> tensors, std::span<const Layer> plan) {
+  std::set<std::string_view> in_use;
+  std::set<std::string> found;
+  for (const bool of_towers : {false, true}) {
+    for (size_t i = 0; i < plan.size(); i++) {
+      if (plan[i].reason != (of_towers ? &kept::kTower : nullptr)) continue;
+      std::string_view outermost;
+      for (auto name = parent_of(tensors[i].entry->name); !name.empty(); name = parent_of(name)) {
+        if (!of_towers) in_use.insert(leaf_of(name));
+        if (!in_use.contains(leaf_of(name))) outermost = leaf_of(name);
+      }
+      if (matches_any(std::string(outermost), {"vision*", "visual*", "audio*"})) {
+        found.emplace(outermost);
+      }
     }
   }
-  return heads;
+  return found;
 }
 
 }  // namespace
 
-SkipLists make_skip_lists(Entries tensors, std::span<const Reason* const> reasons,
-                          const PlanOptions& options) {
-  std::set<std::string> exact = tied_heads(tensors, options);
-  std::map<std::string, bool> modules;  // as transformers has them, and whether with children
-  for (const std::string& head : exact) modules[head] = true;
+SkipLists make_skip_lists(const Checkpoint& checkpoint, const Family& family,
+                          std::span<const Layer> plan) {
+  const std::span tensors = checkpoint.tensors();
+  TransformersList transformers(family, tensors, plan);
+  std::set<std::string> vllm = towers(tensors, plan);
+  std::set<std::string_view> converted_in_vllm;
+  for (size_t i = 0; i < plan.size(); i++) {
+    const Layer& layer = plan[i];
+    const std::string& name = tensors[i].entry->name;
+    if (layer.reason == nullptr) converted_in_vllm.insert(layer.vllm.begin(), layer.vllm.end());
+    if (layer.reason == nullptr || (!is_listed(layer) && !is_weight_matrix(*tensors[i].entry)))
+      continue;
+    if (checkpoint.is_duplicate(tensors[i]) || is_quantized(*tensors[i].entry)) continue;
+    const std::string_view experts = experts_of(name);
+    transformers.add_kept(experts.empty() ? parent_of(name) : experts, layer);
+    vllm.emplace(parent_of(name));
+    vllm.insert(layer.vllm.begin(), layer.vllm.end());
+  }
 
-  std::set<std::string_view> converted;
-  for (size_t i = 0; i < tensors.size(); i++) {
-    const std::string_view layer = parent_of(tensors[i]->name);
-    const std::string_view experts = experts_of(tensors[i]->name);
-    if (reasons[i] == nullptr) {
-      converted.insert(layer);
-    } else if (reasons[i] != &kept::kNotAMatrix) {
-      exact.emplace(layer);
-      modules.emplace(experts.empty() ? layer : experts, !experts.empty());
-      if (experts.empty() && tensors[i]->shape.size() == 3) {
-        // Stacked under another name, they still load into a module named "experts".
-        exact.insert(child_of(parent_of(layer), "experts"));
-        modules.emplace(child_of(parent_of(layer), "experts"), true);
-      }
+  // A tied head, or one that another class adds, is a linear layer that no file holds.
+  const Layer head{&kept::kOutputHead, {"lm_head"}, {}, {}};
+  transformers.add_kept("lm_head", head);
+  vllm.insert("lm_head");
+  for (const auto& [pattern, layer] : family.layers) {
+    for (const std::string& name : layer.transformers) transformers.add_if_none_is_converted(name);
+    if (layer.reason == nullptr) continue;
+    for (const std::string& name : layer.vllm) {
+      const bool is_one_layer = name.find_first_of("*+#") == std::string::npos;
+      if (is_one_layer && !converted_in_vllm.contains(name)) vllm.insert(name);
     }
-    if (reasons[i] == nullptr && !experts.empty()) converted.insert(experts);
   }
-  exact.erase("");  // of a tensor named just "weight"; it would match everything
-  modules.erase("");
 
-  SkipLists lists{{exact.begin(), exact.end()}, {}};
-  const TransformersList transformers(converted);
-  for (const auto& [module, with_children] : modules) {
-    lists.modules_to_not_convert.push_back(transformers.entry_for(module, with_children));
-  }
-  return lists;
+  vllm.erase("");  // of a tensor named just "weight"; it would match everything
+  const bool misses_a_layer = std::erase_if(vllm, [](const std::string& name) {
+                                return name.find(kAnyNumber) != std::string::npos;
+                              }) > 0;
+  return {{vllm.begin(), vllm.end()}, transformers.entries(), misses_a_layer};
 }
 
 }  // namespace cli

@@ -5,17 +5,19 @@
 #include <string>
 #include <vector>
 
-#include "cli/plan.h"
+#include "cli/checkpoint.h"
+#include "cli/families/family.h"
 
 namespace cli {
 
 struct SkipLists {
   std::vector<std::string> ignored_layers;          // vLLM: exact names
   std::vector<std::string> modules_to_not_convert;  // transformers: regular expressions or suffixes
+  bool misses_a_layer_in_vllm = false;              // one that no entry can name
 };
 
-// `reasons` is the plan for `tensors`.
-SkipLists make_skip_lists(Entries tensors, std::span<const Reason* const> reasons,
-                          const PlanOptions& options);
+// `plan` has a layer for each of the checkpoint's tensors.
+SkipLists make_skip_lists(const Checkpoint& checkpoint, const Family& family,
+                          std::span<const Layer> plan);
 
 }  // namespace cli

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "cli/checkpoint.h"
-#include "cli/plan.h"
+#include "cli/reasons.h"
 
 namespace cli {
 

@@ -18,15 +18,17 @@ T load(std::span<const std::byte> bytes, size_t index) {
   return value;
 }
 
+// The first whose magnitude, as bits, is at least `least`.
 template <typename Bits>
-std::optional<size_t> find_full_exponent(std::span<const std::byte> values, Bits exponent) {
-  const auto is_full = [&](size_t i) { return (load<Bits>(values, i) & exponent) == exponent; };
+std::optional<size_t> find_from(std::span<const std::byte> values, Bits least) {
+  constexpr Bits kMagnitude = static_cast<Bits>(-1) >> 1;
+  const auto is_found = [&](size_t i) { return (load<Bits>(values, i) & kMagnitude) >= least; };
   // With no early exit this loop vectorizes, and it is the only one that good weights meet.
   Bits any = 0;
-  for (size_t i = 0; i < values.size() / sizeof(Bits); i++) any |= static_cast<Bits>(is_full(i));
+  for (size_t i = 0; i < values.size() / sizeof(Bits); i++) any |= static_cast<Bits>(is_found(i));
   if (any == 0) return std::nullopt;
   size_t first = 0;
-  while (!is_full(first)) first++;
+  while (!is_found(first)) first++;
   return first;
 }
 
@@ -43,8 +45,13 @@ const std::vector<float>& f16_values() {
 }  // namespace
 
 std::optional<size_t> find_non_finite(std::span<const std::byte> values, hq_dtype dtype) {
-  if (dtype == HQ_F32) return find_full_exponent<uint32_t>(values, 0x7F800000);
-  return find_full_exponent<uint16_t>(values, dtype == HQ_F16 ? 0x7C00 : 0x7F80);
+  if (dtype == HQ_F32) return find_from<uint32_t>(values, 0x7F800000);
+  return find_from<uint16_t>(values, dtype == HQ_F16 ? 0x7C00 : 0x7F80);
+}
+
+std::optional<size_t> find_nan(std::span<const std::byte> values, hq_dtype dtype) {
+  if (dtype == HQ_F32) return find_from<uint32_t>(values, 0x7F800001);
+  return find_from<uint16_t>(values, dtype == HQ_F16 ? 0x7C01 : 0x7F81);
 }
 
 std::span<const float> widen(std::span<const std::byte> values, hq_dtype dtype, Scratch& scratch) {

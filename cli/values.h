@@ -14,6 +14,9 @@ namespace cli {
 // The index of the first NaN or infinity.
 std::optional<size_t> find_non_finite(std::span<const std::byte> values, hq_dtype dtype);
 
+// The index of the first NaN.
+std::optional<size_t> find_nan(std::span<const std::byte> values, hq_dtype dtype);
+
 // The result lies in `scratch`, or for f32 in `values`.
 std::span<const float> widen(std::span<const std::byte> values, hq_dtype dtype, Scratch& scratch);
 

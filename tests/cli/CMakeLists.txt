@@ -6,7 +6,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_executable(halquant_cli_tests
-  check_test.cpp fixture.cpp plan_test.cpp quantize_test.cpp refusal_test.cpp safetensors_test.cpp)
+  check_test.cpp fixture.cpp quantize_test.cpp refusal_test.cpp safetensors_test.cpp)
 target_link_libraries(halquant_cli_tests PRIVATE halquant_cli_core GTest::gmock GTest::gtest_main)
 target_compile_definitions(halquant_cli_tests
   PRIVATE HALQUANT_PROGRAM="$<TARGET_FILE:halquant_cli>")

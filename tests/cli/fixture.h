@@ -30,6 +30,8 @@ Stored random_matrix(hq_dtype dtype, uint64_t rows, uint64_t columns);
 std::string file_with_header(const std::string& json, const std::string& data = "");
 std::string file_with_tensors(const Tensors& tensors, const std::string& metadata = "null");
 
+inline constexpr const char* kQuantizeAnything = "quantize --family generic --convert-ragged ";
+
 struct Outcome {
   int exit_code;  // 128 plus the signal, if one ended the program
   std::string out;
@@ -49,6 +51,11 @@ class ProgramTest : public testing::Test {
 
   // Runs `before halquant arguments` in a shell, in the scratch folder.
   Outcome run(const std::string& arguments, const std::string& before = "") const;
+
+  // The same for `halquant quantize`, on matrices of any name and shape.
+  Outcome quantize(const std::string& arguments, const std::string& before = "") const {
+    return run(kQuantizeAnything + arguments, before);
+  }
 
  private:
   std::filesystem::path folder_;

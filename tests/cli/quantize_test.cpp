@@ -39,7 +39,7 @@ class Quantize : public ProgramTest {
   // Gives the report.
   std::string convert(const Tensors& tensors, const std::string& before = "") const {
     write("in", file_with_tensors(tensors));
-    const Outcome outcome = run("quantize in out --overwrite", before);
+    const Outcome outcome = quantize("in out --overwrite", before);
     EXPECT_EQ(outcome.exit_code, 0) << outcome.err;
     return outcome.out;
   }
@@ -93,7 +93,7 @@ TEST_F(Quantize, RunsOnTheGpuOrSaysWhyNot) {
   if (const char* target = nullptr; hq_context_target(&gpu, &target) != HQ_OK) {
     const std::string reason = hq_last_error();
     write("in", file_with_tensors({{"fc.weight", random_matrix(HQ_F32, 2, 2)}}));
-    const Outcome outcome = run("quantize in out", "HALQUANT_TARGET=cuda");
+    const Outcome outcome = quantize("in out", "HALQUANT_TARGET=cuda");
     EXPECT_EQ(outcome.exit_code, 6);
     EXPECT_THAT(outcome.err, ContainsRegex("CUDA|cuda"));
     EXPECT_THAT(files(), ElementsAre("in"));
@@ -116,7 +116,7 @@ TEST_F(Quantize, CopiesEverythingElse) {
   expected.merge(converted("fc.weight", input["fc.weight"], HQ_BF16));
   write("in", file_with_tensors(input, R"({"format":"pt","by":"Zoë"})"));
 
-  const Outcome outcome = run("quantize in out");
+  const Outcome outcome = quantize("in out");
   ASSERT_EQ(outcome.exit_code, 0) << outcome.err;
   EXPECT_TRUE(read_tensors("out") == expected);
   const std::map<std::string, std::string> metadata = {{"format", "pt"}, {"by", "Zoë"}};
@@ -133,14 +133,14 @@ TEST_F(Quantize, NeedsFarLessMemoryThanTheTensor) {
   write("in", header);
   std::filesystem::resize_file(path("in"), header.size() + kBytes);
   const std::string limit = "ulimit -d " + std::to_string(kBytes / 2 / 1024) + "; HALQUANT_TARGET=";
-  const Outcome outcome = run("quantize in out --threads 1", limit);
+  const Outcome outcome = quantize("in out --threads 1", limit);
   EXPECT_EQ(outcome.exit_code, 0) << outcome.err;
 }
 
 TEST_F(Quantize, TakesAnyPathAndFollowsLinks) {
   write("blob", file_with_tensors({{"fc.weight", random_matrix(HQ_F32, 2, 2)}}));
   std::filesystem::create_symlink("blob", path("my 模型"));
-  EXPECT_EQ(run("quantize 'my 模型' 'my 模型 fp8'").exit_code, 0);
+  EXPECT_EQ(quantize("'my 模型' 'my 模型 fp8'").exit_code, 0);
   EXPECT_EQ(read_tensors("my 模型 fp8").size(), 2);
 }
 

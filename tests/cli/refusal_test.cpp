@@ -4,6 +4,8 @@
 namespace cli_test {
 namespace {
 
+const std::string kQuantize = kQuantizeAnything;
+
 class Refusal : public ProgramTest {
  protected:
   void SetUp() override {
@@ -46,13 +48,13 @@ TEST_F(Refusal, BadInput) {
 }
 
 TEST_F(Refusal, AlreadyQuantized) {
-  ASSERT_EQ(run("quantize good fp8").exit_code, 0);
-  expect_refusal("quantize fp8 out", 4, "fp8: is already quantized");
+  ASSERT_EQ(quantize("good fp8").exit_code, 0);
+  expect_refusal(kQuantize + "fp8 out", 4, "fp8: is already quantized");
 }
 
 TEST_F(Refusal, NothingToConvert) {
   write("in", file_with_tensors({{"lm_head.weight", random_matrix(HQ_F32, 4, 4)}}));
-  expect_refusal("quantize in out", 4, "nothing to convert");
+  expect_refusal(kQuantize + "in out", 4, "nothing to convert");
 }
 
 TEST_F(Refusal, NanOrInfinityInAWeight) {
@@ -65,7 +67,7 @@ TEST_F(Refusal, NanOrInfinityInAWeight) {
     weight.bytes.replace((32900 * 5 + 3) * element.size(), element.size(), element);
     for (const std::string name : {"fc.weight", "lm_head.weight"}) {
       write("in", file_with_tensors({{"a.weight", random_matrix(dtype, 2, 2)}, {name, weight}}));
-      expect_refusal("quantize in old --overwrite", 4,
+      expect_refusal(kQuantize + "in old --overwrite", 4,
                      name + "\" holds a NaN or an infinity at [32900, 3]");
     }
   }
@@ -75,21 +77,21 @@ TEST_F(Refusal, OutputIsTheInput) {
   std::filesystem::create_symlink("good", path("soft"));
   std::filesystem::create_hard_link(path("good"), path("hard"));
   for (const std::string name : {"good", "./good", "soft", "hard"}) {
-    expect_refusal("quantize --overwrite good " + name, 5, "is the input");
+    expect_refusal(kQuantize + "--overwrite good " + name, 5, "is the input");
   }
 }
 
 TEST_F(Refusal, OutputExists) {
   write("out", "an earlier result");
-  expect_refusal("quantize good out", 5, "out: already exists; --overwrite");
-  EXPECT_EQ(run("quantize good out --overwrite").exit_code, 0);
+  expect_refusal(kQuantize + "good out", 5, "out: already exists; --overwrite");
+  EXPECT_EQ(quantize("good out --overwrite").exit_code, 0);
   EXPECT_EQ(read_tensors("out").size(), 2);
 }
 
 TEST_F(Refusal, OutputCannotBeWritten) {
-  expect_refusal("quantize good absent/out", 5, "No such file or directory");
-  expect_refusal("quantize good . --overwrite", 5, "is a folder");
-  expect_refusal("quantize good out", 5, "out: cannot write: File too large", "ulimit -f 8;");
+  expect_refusal(kQuantize + "good absent/out", 5, "No such file or directory");
+  expect_refusal(kQuantize + "good . --overwrite", 5, "is a folder");
+  expect_refusal(kQuantize + "good out", 5, "out: cannot write: File too large", "ulimit -f 8;");
 }
 
 TEST_F(Refusal, UnknownTarget) {

@@ -1,6 +1,7 @@
 """Model folders made and read without the program, and runs of the program."""
 
 import json
+import os
 import struct
 import subprocess
 import zlib
@@ -10,10 +11,12 @@ import torch
 from safetensors.torch import load_file, save_file
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
-PROGRAM = BUILD / "bin/halquant"
+PROGRAM = Path(os.environ.get("HALQUANT_PROGRAM", BUILD / "bin/halquant"))
 INDEX = "model.safetensors.index.json"
 STAGING = "halquant.partial"
 FP8 = torch.float8_e4m3fn
+GENERIC = ("--family", "generic")
+LINEAR = "model.layers.0.mlp.down_proj.weight"
 
 
 def run(*arguments, code=0, **options):
@@ -83,6 +86,25 @@ def write_zeros(path, shapes):
         start, end = end, end + 2 * torch.Size(shape).numel()
         header[name] = {"dtype": "BF16", "shape": list(shape), "data_offsets": [start, end]}
     write_header(path, header, end)
+
+
+def llama_shapes(width=256, layers=2, prefix="model."):
+    leaves = ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj"]
+    leaves += ["mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"]
+    names = ["embed_tokens", *(f"layers.{n}.{leaf}" for n in range(layers) for leaf in leaves)]
+    return {f"{prefix}{name}.weight": (width, width) for name in names}
+
+
+def write_shapes(folder, shapes, **config):
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    write_zeros(folder / "model.safetensors", shapes)
+    return folder
+
+
+def reasons(report):
+    """Why each layer is kept, or None."""
+    return {t["name"].removesuffix(".weight"): t["reason"] for t in report["tensors"]}
 
 
 def read_tensors(folder):

@@ -4,7 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("checkpoints")
 
-from checkpoints import write_small_model  # noqa: E402
+from checkpoints import contents, run, write_small_model  # noqa: E402
 
 
 @pytest.fixture
@@ -16,6 +16,18 @@ def model(tmp_path):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
+
+
+@pytest.fixture
+def refused(tmp_path):
+    """Checks a run's exit code and message, and that it changed nothing."""
+
+    def check(code, cause, *arguments):
+        before = contents(tmp_path)
+        assert cause in run(*arguments, code=code).stderr
+        assert contents(tmp_path) == before
+
+    return check
 
 
 @pytest.fixture(autouse=True, scope="session")

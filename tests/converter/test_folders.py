@@ -9,7 +9,9 @@ import pytest
 import torch
 from checkpoints import (
     FP8,
+    GENERIC,
     INDEX,
+    LINEAR,
     PROGRAM,
     contents,
     edit_json,
@@ -50,42 +52,19 @@ def test_gives_shards_index_config_and_copies(model, out):
     }
     with safe_open(out / shard_name(1), "pt") as shard:
         assert shard.metadata() == {"format": "pt"}
-    assert read_json(out / "config.json")["quantization_config"] == {
+    settings = read_json(out / "config.json")["quantization_config"]
+    for skip_list in ("ignored_layers", "modules_to_not_convert"):
+        assert {"lm_head", "model.embed_tokens"} <= {*settings.pop(skip_list)}
+    assert settings == {
         "quant_method": "fp8",
         "fmt": "e4m3",
         "activation_scheme": "dynamic",
         "weight_block_size": [128, 128],
-        "ignored_layers": ["lm_head", "model.embed_tokens"],
-        "modules_to_not_convert": ["lm_head", "model.embed_tokens"],
     }
 
 
-def test_follows_the_links_of_a_hub_cache(model, out, tmp_path):
-    blobs, snapshot = tmp_path / "hub/blobs", tmp_path / "hub/snapshots/main"
-    blobs.mkdir(parents=True)
-    snapshot.mkdir(parents=True)
-    run("quantize", model, tmp_path / "plain")
-    for number, path in enumerate(list(model.iterdir())):
-        (snapshot / path.name).symlink_to(f"../../blobs/{number}")
-        path.rename(blobs / str(number))
-    run("quantize", snapshot, out)
-    assert contents(out) == contents(tmp_path / "plain")
-    assert not any(path.is_symlink() for path in out.rglob("*"))
-    assert "snapshots/" in run("quantize", tmp_path / "hub", tmp_path / "other", code=3).stderr
-
-
-def test_leaves_out_second_copies_of_the_weights(model, out):
-    extras = ["consolidated.safetensors", "model.fp16.safetensors", "pytorch_model.bin"]
-    for name in [*extras, "training_args.bin", "docs/pytorch_model.bin", ".gitattributes"]:
-        (model / name).write_text("x")
-    (model / ".git").mkdir()
-    os.mkfifo(model / "pipe")
-    assert report("quantize", model, out)["left_out"] == sorted([".git", *extras, "pipe"])
-    assert contents(model).keys() - contents(out).keys() == {".git", *extras, "pipe"}
-
-
 def test_the_single_file_wins_over_a_stale_index(tmp_path, out):
-    source = write_model(tmp_path / "source", {"fc.weight": normal(128, 128)})
+    source = write_model(tmp_path / "source", {LINEAR: normal(128, 128)})
     (source / INDEX).write_text('{"weight_map": {"fc.weight": "gone.safetensors"}}')
     assert f"Left out: {INDEX}" in run("quantize", source, out).stdout
     assert contents(out).keys() == {"config.json", "model.safetensors"}
@@ -109,11 +88,11 @@ def test_ragged_layers_are_kept_and_reported_unless_asked_for(tmp_path, out):
     tensors = {"l.0.a.weight": normal(128, 128), "l.0.b.weight": normal(192, 128)}
     tensors["l.0.experts.gate_up_proj"] = normal(2, 128, 256)
     source = write_model(tmp_path / "source", tensors)
-    text = run("quantize", source, out).stdout
+    text = run("quantize", source, out, *GENERIC).stdout
     assert "192x128  kept: ragged" in text
     assert "2x128x256  kept: unknown fused layout" in text
     assert same_bytes(read_tensors(out)["l.0.b.weight"], tensors["l.0.b.weight"])
-    run("quantize", source, out, "--convert-ragged", "--overwrite")
+    run("quantize", source, out, "--convert-ragged", "--overwrite", *GENERIC)
     assert read_tensors(out)["l.0.b.weight_scale_inv"].shape == (2, 1)
 
 
@@ -131,7 +110,7 @@ def test_skip_can_be_repeated_anywhere_on_the_line(model, out):
 
 
 def test_threads_do_not_change_the_bytes(tmp_path):
-    source = write_model(tmp_path / "source", {"fc.weight": normal(2048, 1280)})
+    source = write_model(tmp_path / "source", {LINEAR: normal(2048, 1280)})
     for threads in ("1", "7"):
         run("quantize", source, tmp_path / threads, "--threads", threads)
     assert contents(tmp_path / "1") == contents(tmp_path / "7")
@@ -152,7 +131,8 @@ def test_the_json_report_has_its_documented_members(model, out):
     result = report("quantize", model, out)
     assert " ".join(result) == (
         "format_version command input output dry_run target seconds input_bytes output_bytes "
-        "quantization_config files left_out tensors"
+        "family quantization_config required_quantization_config files left_out links_outside "
+        "removed tensors"
     )
     assert result["format_version"] == 1
     assert result["quantization_config"] == read_json(out / "config.json")["quantization_config"]
@@ -180,7 +160,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 def test_memory_stays_below_the_size_of_one_tensor_on_any_number_of_threads(tmp_path, out):
     source = write_model(tmp_path / "source", {})
-    write_zeros(source / "model.safetensors", {"fc.weight": (8192, 32768)})  # 537 MB
+    write_zeros(source / "model.safetensors", {LINEAR: (8192, 32768)})  # 537 MB
     assert peak_megabytes("quantize", source, out, "--threads", "1024") < 300
     assert peak_megabytes("compare", source, out, "--threads", "1024") < 300
     (out / "model.safetensors").unlink()
@@ -195,4 +175,5 @@ def test_memory_holds_the_headers_of_the_largest_models(tmp_path, out):
         write_zeros(source / shard_name(layer), dict.fromkeys(names, (1, 1)))
         weight_map |= dict.fromkeys(names, shard_name(layer))
     (source / INDEX).write_text(json.dumps({"weight_map": weight_map}, indent=2))
+    (source / "config.json").write_text('{"model_type": "qwen3_moe"}')
     assert peak_megabytes("quantize", source, out, "--convert-ragged", "--json") < 256

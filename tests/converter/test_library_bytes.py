@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from checkpoints import normal, read_tensors, run, same_bytes, write_model
+from checkpoints import GENERIC, LINEAR, normal, read_tensors, run, same_bytes, write_model
 
 import halquant
 
@@ -17,7 +17,7 @@ def test_tensors_equal_the_python_package(tmp_path, out, dtype, rule, flags):
     weights["l.2.fc.weight"][:128, :128] = 0
     weights["l.2.fc.weight"][128:256] *= 1e-6
     source = write_model(tmp_path / "source", *({name: weights[name]} for name in weights))
-    run("quantize", source, out, "--convert-ragged", *flags)
+    run("quantize", source, out, "--convert-ragged", *GENERIC, *flags)
     run("dequantize", out, tmp_path / "back")
 
     converted, back = read_tensors(out), read_tensors(tmp_path / "back")
@@ -26,3 +26,10 @@ def test_tensors_equal_the_python_package(tmp_path, out, dtype, rule, flags):
         assert same_bytes(converted[name], codes), name
         assert same_bytes(converted[f"{name}_scale_inv"], scales), name
         assert same_bytes(back[name], halquant.dequantize(codes, scales, (128, 128))), name
+
+
+def test_the_largest_weight_comes_back_finite(tmp_path, out):
+    weight = torch.full((128, 128), torch.finfo(torch.bfloat16).max, dtype=torch.bfloat16)
+    run("quantize", write_model(tmp_path / "source", {LINEAR: weight}), out, "--pow2-scales")
+    run("dequantize", out, tmp_path / "back")
+    assert same_bytes(read_tensors(tmp_path / "back")[LINEAR], weight)

@@ -5,6 +5,8 @@ import torch
 from checkpoints import FP8, named, read_json, read_tensors, relative_error, report, run
 from transformers import AutoConfig, AutoModelForCausalLM
 
+import halquant.nn
+
 SIZES = {
     "vocab_size": 256,
     "hidden_size": 256,
@@ -80,3 +82,17 @@ def test_dequantize_gives_the_weights_that_transformers_computes(tmp_path, out):
     assert "quantization_config" not in read_json(back / "config.json")
     theirs, ours = (load(folder, torch.bfloat16).state_dict() for folder in (out, back))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def test_a_trained_model_is_refused_until_it_is_exported(tmp_path, out, refused):
+    source = tmp_path / "source"
+    save_model(source, "llama", torch.float32, WHOLE)
+    model = load(source)
+    halquant.nn.swap_linears(model, halquant.nn.PerChannel())
+    model.save_pretrained(source)
+    refused(4, "halquant.nn.unswap_linears(model)", "quantize", source, out)
+
+    halquant.nn.unswap_linears(model)
+    model.save_pretrained(source)
+    run("quantize", source, out)
+    assert relative_error(logits(source), logits(out)) < 0.08

@@ -21,8 +21,9 @@ def test_the_commands_of_the_converters_page(tmp_path):
 @pytest.mark.parametrize("command", ["quantize", "dequantize", "compare", "check", "info"])
 def test_the_synopsis_has_every_flag(command):
     text = (DOCS / "cli.md").read_text()
-    [common] = re.findall(r"^    COMMON: (.*)", text, re.M)
     [synopsis] = re.findall(rf"^    halquant {command}\b(.*)", text, re.M)
+    for group, members in re.findall(r"^    ([A-Z]+): (.*)", text, re.M):
+        synopsis = synopsis.replace(group, members)
     flags = re.compile(r"--[a-z0-9-]+")
-    documented = set(flags.findall(synopsis.replace("COMMON", common)))
+    documented = set(flags.findall(synopsis))
     assert documented | {"--help"} == set(flags.findall(run(command, "--help").stdout))

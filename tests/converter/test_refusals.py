@@ -7,8 +7,8 @@ import pytest
 import torch
 from checkpoints import (
     INDEX,
+    LINEAR,
     STAGING,
-    contents,
     edit_json,
     normal,
     report,
@@ -20,16 +20,6 @@ from checkpoints import (
 from safetensors.torch import save_file
 
 LAST = shard_name(3)
-
-
-@pytest.fixture
-def refused(tmp_path):
-    def check(code, cause, *arguments):
-        before = contents(tmp_path)
-        assert cause in run(*arguments, code=code).stderr
-        assert contents(tmp_path) == before
-
-    return check
 
 
 def bytes_at(start, end, shape=None):
@@ -104,23 +94,67 @@ def test_a_model_that_is_already_quantized(model, out, tmp_path, refused):
 
 
 def test_nothing_to_convert(model, out, tmp_path, refused):
-    ragged = write_model(tmp_path / "ragged", {"fc.weight": normal(576, 576)})
+    ragged = write_model(tmp_path / "ragged", {LINEAR: normal(576, 576)})
     refused(4, "multiple of 128): 1. --convert-ragged", "quantize", ragged, out)
     refused(4, "nothing to convert", "quantize", model, out, "--skip", "mlp")
     refused(4, "holds no FP8 tensor", "dequantize", model, out)
 
 
 @pytest.mark.parametrize("value", [torch.nan, -torch.inf])
-@pytest.mark.parametrize("name", ["fc.weight", "lm_head.weight", "l.0.experts.down_proj"])
+@pytest.mark.parametrize("name", [LINEAR.replace("0", "1"), "lm_head.weight", "l.0.experts.w2"])
 def test_the_first_nan_or_infinity_is_named(tmp_path, out, refused, name, value):
     weight = normal(2048, 1024)
     weight[700, 5] = weight[2000, 1] = value
-    source = write_model(tmp_path / "source", {"a.weight": normal(128, 128), name: weight})
+    source = write_model(tmp_path / "source", {LINEAR: normal(128, 128), name: weight})
     cause = f'model.safetensors: tensor "{name}" holds a NaN or an infinity at [700, 5]'
     refused(4, cause, "quantize", source, out)
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("mlp.down_proj.bias", torch.nan, "a NaN or an infinity"),
+        ("mlp.down_proj.bias", torch.inf, "a NaN or an infinity"),
+        ("mixer.A_log", torch.nan, "a NaN"),
+    ],
+)
+def test_a_nan_in_any_tensor_is_named(tmp_path, out, refused, name, value, cause):
+    tensor = normal(128)
+    tensor[5] = value
+    source = write_model(tmp_path / "source", {LINEAR: normal(128, 128), name: tensor})
+    refused(4, f'tensor "{name}" holds {cause} at [5]', "quantize", source, out)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("a.weight", torch.float8_e5m2),
+        ("a.weight", torch.int8),
+        ("a.qweight", torch.int32),
+        ("a.weight_scale_inv", torch.float32),
+    ],
+)
+def test_the_tensors_of_other_quantizers(tmp_path, out, refused, name, dtype):
+    tensors = {LINEAR: normal(128, 128), name: torch.zeros(2, 2).to(dtype)}
+    refused(4, "is already quantized", "quantize", write_model(tmp_path / "source", tensors), out)
+
+
+def test_the_learned_scales_of_the_first_release(tmp_path, out, refused):
+    tensors = {LINEAR: normal(128, 128), LINEAR.replace("weight", "scale"): normal(128)}
+    refused(4, "unswap_linears", "quantize", write_model(tmp_path / "source", tensors), out)
+
+
+@pytest.mark.parametrize(
+    ("members", "cause"), [(20_000, "the limit of 10000"), (3_000_000, "the limit is 16000000")]
+)
+def test_a_config_past_its_limits(model, out, refused, members, cause):
+    (model / "config.json").write_text("{" + '"a":1,' * members + '"b":2}')
+    refused(3, cause, "quantize", model, out)
+
+
 def test_wrong_flags(model, out, refused):
+    refused(2, "'*_proj'", "quantize", model, out, "--skip", "proj")
+    refused(2, '--family "lama" is unknown', "quantize", model, out, "--family", "lama")
     refused(2, '--skip "layer.0" matches no tensor', "quantize", model, out, "--skip", "layer.0")
     refused(2, "--threads", "quantize", model, out, "--threads", "0")
     refused(2, "--skip", "dequantize", model, out, "--skip", "mlp")

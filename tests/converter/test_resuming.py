@@ -14,12 +14,10 @@ from checkpoints import (
     contents,
     edit_json,
     named,
-    normal,
     read_json,
     report,
     run,
     shard_name,
-    write_model,
     write_small_model,
 )
 from safetensors.torch import load_file, save_file
@@ -138,10 +136,19 @@ def test_resuming_is_no_licence_to_overwrite(model, out, mend):
     assert (out / "config.json").read_text() == "theirs"
 
 
-def test_overwriting_removes_old_weights_and_nothing_else(model, out, tmp_path):
-    run("quantize", model, out)
-    (out / "notes.txt").write_text("mine")
-    single = write_model(tmp_path / "single", {"fc.weight": normal(128, 128)})
-    run("quantize", single, out, "--overwrite")
-    left = {"config.json", "docs", "model.safetensors", "notes.txt", "tokenizer.json"}
-    assert set(os.listdir(out)) == left
+def test_a_run_that_the_first_release_left_resumes(model, out, tmp_path, mend):
+    """Its state.json, with this test's path and times. The numbers are digests of the plans."""
+    mend()
+    finished = {}
+    for number, plan in [(1, PLAN1), (2, PLAN2)]:
+        name = f"{number - 1}-{shard_name(number)}.staged"
+        source, staged = (model / shard_name(number)).stat(), (out / STAGING / name).stat()
+        stamp = [source.st_size, source.st_mtime_ns, source.st_ctime_ns]
+        finished[name] = f"{plan} {stamp} -> {staged.st_size} {staged.st_mtime_ns}"
+    settings = {"command": "quantize", "input": f"{model}/", "skip": []}
+    settings |= {"convert_ragged": False, "pow2_scales": False}
+    state = {"format_version": 1, "settings": settings, "publishing": False, "finished": finished}
+    (out / STAGING / "state.json").write_text(json.dumps(state))
+    assert len(named(report("quantize", model, out), "resumed", "files")) == 2
+    run("quantize", model, tmp_path / "fresh")
+    assert contents(out) == contents(tmp_path / "fresh")

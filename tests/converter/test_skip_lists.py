@@ -4,11 +4,7 @@ import random
 import re
 
 import pytest
-import torch
-import transformers
-from checkpoints import FP8, named, report, write_zeros
-from transformers.core_model_loading import revert_weight_conversion
-from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
+from checkpoints import GENERIC, named, report, write_zeros
 from transformers.quantizers.quantizers_utils import should_convert_module
 
 FUSED_IN_VLLM = [{"q_proj", "k_proj", "v_proj"}, {"gate_proj", "up_proj"}]
@@ -30,9 +26,9 @@ def older_transformers_skips(layer, entries):
     return any(re.match(entry, layer) or layer.endswith(entry) for entry in entries)
 
 
-def plan(folder, shapes, *flags):
+def plan(folder, shapes):
     write_zeros(folder / "model.safetensors", shapes)
-    return report("quantize", folder, "--dry-run", *flags)
+    return report("quantize", folder, "--dry-run", *GENERIC)
 
 
 def check_lists(result, layers):
@@ -74,47 +70,7 @@ def test_lists_are_exact_for_any_choice_of_kept_layers(folder, seed):
     check_lists(plan(folder, shapes), layers)
 
 
-CAUSAL = transformers.AutoModelForCausalLM
-FEW = {"num_hidden_layers": 2}
-
-
-@pytest.mark.parametrize(
-    ("model_type", "auto_class", "settings", "flags"),
-    [
-        ("llama", CAUSAL, FEW | {"tie_word_embeddings": True}, ["--skip", "1.self_attn.k_proj"]),
-        ("phi3", CAUSAL, FEW, []),
-        ("mixtral", CAUSAL, FEW, ["--skip", "layers.1.*.experts.3"]),
-        ("qwen2_moe", CAUSAL, FEW | {"num_experts": 4}, []),
-        ("deepseek_v3", CAUSAL, {"num_hidden_layers": 4, "n_routed_experts": 8}, []),
-        ("granitemoe", CAUSAL, FEW, []),
-        ("llama4_text", CAUSAL, FEW, []),
-        ("gpt_neox", CAUSAL, FEW, []),
-        ("bert", transformers.AutoModelForMaskedLM, FEW, []),
-        ("t5", transformers.AutoModelForSeq2SeqLM, {}, []),
-        ("whisper", transformers.AutoModelForSpeechSeq2Seq, {}, []),
-        ("llava", transformers.AutoModelForImageTextToText, {}, []),
-    ],
-)
-def test_transformers_expects_fp8_in_exactly_the_converted_layers(
-    tmp_path, model_type, auto_class, settings, flags
-):
-    """The step that prepares a model for a GPU, where the lists decide. It needs no weights."""
-    config = transformers.AutoConfig.for_model(model_type, **settings)
-    config.save_pretrained(tmp_path)
-    with torch.device("meta"):
-        model = auto_class.from_config(config)
-    saved = {k: v for k, v in model.state_dict().items() if k not in model.all_tied_weights_keys}
-    shapes = {name: value.shape for name, value in revert_weight_conversion(model, saved).items()}
-    result = plan(tmp_path, shapes, *flags)
-
-    fp8_config = transformers.FineGrainedFP8Config(**result["quantization_config"])
-    quantizer = FineGrainedFP8HfQuantizer(fp8_config, pre_quantized=True)
-    quantizer._process_model_before_weight_loading(model)
-    expected = {name: value for name, value in model.state_dict().items() if value.dtype == FP8}
-    assert named(result, "converted") == set(revert_weight_conversion(model, expected))
-
-    ignored = result["quantization_config"]["ignored_layers"]
-    for tensor in result["tensors"]:
-        if len(tensor["shape"]) > 1 and tensor["reason"] != "not_a_matrix":
-            layer = tensor["name"].removesuffix(".weight")
-            assert vllm_skips(layer, ignored) == (tensor["action"] == "kept"), layer
+def test_a_tower_is_named_as_a_whole_for_sglang(folder):
+    """It has its own names for a tower's layers, and skips all that lies under an entry."""
+    shapes = {"model.visual.blocks.0.attn.qkv.weight": (384, 128), "l.0.fc.weight": (128, 128)}
+    assert "visual" in plan(folder, shapes)["quantization_config"]["ignored_layers"]

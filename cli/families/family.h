@@ -1,0 +1,66 @@
+// What is known about the matrices of one kind of model.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "cli/reasons.h"
+
+namespace cli {
+
+// How a loader cuts a stored matrix by rows: into equal parts, or as attention does, into one part
+// as high as the output layer is wide and two equal ones. The names are of the layer's siblings.
+struct Split {
+  uint64_t parts = 1;
+  std::string rows_of;
+  std::string less_columns_of;
+};
+
+// In a loader's name for a layer, this stands for a number that follows no rule.
+inline constexpr char kAnyNumber = '#';
+
+struct Layer {
+  const Reason* reason = nullptr;  // null for a linear layer that may be converted
+  // The modules that hold it. Layers that have one in common are joined in that loader.
+  std::vector<std::string> transformers;  // without the family's prefix
+  std::vector<std::string> vllm;
+  Split split;
+};
+
+// Whether a loader reads a converted model: "reads", "fails" or "untested".
+using Verdicts = std::map<std::string, std::string>;
+
+struct Family {
+  std::vector<std::string> model_types;
+  std::string prefix;  // that a model with a head puts before the names of the base model
+  Verdicts loaders;
+  std::unordered_map<std::string, Layer> layers;  // by pattern_of() the name, without the prefix
+
+  // Empty if the table has none.
+  std::string verdict(const std::string& loader) const {
+    return loaders.contains(loader) ? loaders.at(loader) : "";
+  }
+
+  std::string_view without_prefix(std::string_view name) const;
+
+  // The key in `layers`; null if the family has no such tensor.
+  const std::string* pattern_for(std::string_view tensor_name) const;
+
+  // With the tensor's own numbers for each '*' in the loaders' names. A '+' there counts on from
+  // the model's last layer.
+  std::optional<Layer> layer_of(std::string_view tensor_name, uint64_t layer_count) const;
+};
+
+// "layers.*.mlp.fc_*" for "layers.12.mlp.fc_1.weight". The numbers are appended to `numbers`.
+std::string pattern_of(std::string_view name, std::vector<std::string_view>* numbers = nullptr);
+
+// 12 for that name; 0 for one without a number.
+uint64_t first_number(std::string_view name);
+
+}  // namespace cli

@@ -1,0 +1,151 @@
+#include "cli/families/recognition.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "cli/families/table.h"
+#include "cli/json.h"
+#include "cli/text.h"
+
+namespace cli {
+namespace {
+
+using By = Recognition::By;
+using Names = std::vector<std::string_view>;
+
+const Family* family_named(std::span<const Family> families, const std::string& name) {
+  const auto found = std::ranges::find_if(
+      families, [&](const Family& family) { return std::ranges::count(family.model_types, name); });
+  return found == families.end() ? nullptr : &*found;
+}
+
+// One for each pattern.
+Names matrices_of(const Checkpoint& checkpoint) {
+  std::set<std::string> seen;
+  Names names;
+  for (const auto& [shard, entry] : checkpoint.tensors()) {
+    if (shard->is_side_file || entry->shape.size() < 2) continue;
+    if (seen.insert(pattern_of(entry->name)).second) names.push_back(entry->name);
+  }
+  return names;
+}
+
+std::string model_type_of(const Checkpoint& checkpoint) {
+  const auto type_in = [](const std::string& config) {
+    return json::as_string(json::find(config, "model_type"));
+  };
+  if (checkpoint.is_folder()) return type_in(checkpoint.config());
+  try {
+    return type_in(read_config(checkpoint.path().parent_path() / kConfigName));
+  } catch (const Failure&) {
+    return "";  // a file needs none
+  }
+}
+
+struct Fit {
+  const Family* family;
+  Names strangers;       // matrices that the family does not have
+  size_t absent_stacks;  // of the family's numbered layers, such as a decoder or a tower
+
+  auto distance() const { return std::pair(strangers.size(), absent_stacks); }
+};
+
+Fit fit_of(const Family& family, const Names& matrices) {
+  const auto stack_of = [](std::string_view pattern) {
+    return pattern.substr(0, pattern.find("*.") + 1);
+  };
+  std::set<std::string_view> absent;
+  for (const auto& [pattern, layer] : family.layers) absent.insert(stack_of(pattern));
+  absent.erase("");
+  Names strangers;
+  for (const std::string_view name : matrices) {
+    if (const std::string* pattern = family.pattern_for(name)) {
+      absent.erase(stack_of(*pattern));
+    } else {
+      strangers.push_back(name);
+    }
+  }
+  return {&family, strangers, absent.size()};
+}
+
+// GPT-2's Conv1D and GPTBigCode's linear layers have the same names. Where the tensors cannot tell
+// such families apart, a layer is converted only if it is a plain linear one in all of them.
+Family safest_of(std::span<const Fit> fits, const Names& matrices) {
+  Family family = *fits.front().family;
+  for (const Fit& fit : fits) {
+    if (fit.distance() != fits.front().distance()) break;
+    for (const std::string_view name : matrices) {
+      const Reason*& reason = family.layers.at(*family.pattern_for(name)).reason;
+      const Reason* theirs = fit.family->layers.at(*fit.family->pattern_for(name)).reason;
+      if (reason == nullptr && theirs != &kept::kLoaderKeeps && theirs != &kept::kRefused)
+        reason = theirs;
+    }
+  }
+  return family;
+}
+
+Failure no_family(const Checkpoint& checkpoint, const std::string& model_type, const Fit& nearest,
+                  size_t matrices) {
+  std::string cause = model_type.empty() ? "has no \"model_type\""
+                                         : "has the unknown \"model_type\" " + quote(model_type);
+  cause += ", and its tensors fit no known family: ";
+  cause += nearest.strangers.size() == matrices
+               ? "none has "
+               : "the nearest, " + nearest.family->model_types.front() + ", has no ";
+  cause += quote(nearest.strangers.front()) + ". " + how_to_force();
+  return failure_at(checkpoint.path(), cause, ExitCode::kNotConvertible);
+}
+
+Recognition by_tensors(const Checkpoint& checkpoint, const std::string& model_type,
+                       std::span<const Family> families) {
+  const Names matrices = matrices_of(checkpoint);
+  std::vector<Fit> fits;
+  for (const Family& family : families) fits.push_back(fit_of(family, matrices));
+  if (fits.empty()) throw Failure(ExitCode::kBadInput, "the table has no family");
+  std::ranges::stable_sort(fits, {}, &Fit::distance);
+  if (!fits.front().strangers.empty()) {
+    throw no_family(checkpoint, model_type, fits.front(), matrices.size());
+  }
+  const Family family = safest_of(fits, matrices);
+  return {family.model_types.front(), By::kTensors, model_type, family};
+}
+
+}  // namespace
+
+Recognition recognize(const Checkpoint& checkpoint, const std::string& forced,
+                      const std::filesystem::path& table) {
+  const std::string model_type = model_type_of(checkpoint);
+  if (forced == kGenericFamily) {
+    const Verdicts none = {
+        {"transformers_cpu", "untested"}, {"transformers_gpu", "untested"}, {"vllm", "untested"}};
+    return {forced, By::kFlag, model_type, {{forced}, "model", none, {}}};
+  }
+  const std::vector<Family> families = read_families(table);
+  if (!forced.empty()) {
+    if (const Family* family = family_named(families, forced)) {
+      return {forced, By::kFlag, model_type, *family};
+    }
+    throw Failure(ExitCode::kUsage, "--family " + quote(forced) +
+                                        " is unknown; it takes a model_type of transformers, such "
+                                        "as llama, or generic");
+  }
+  if (const Family* family = family_named(families, model_type)) {
+    // The config beside a file may be another model's.
+    const Names matrices = matrices_of(checkpoint);
+    if (checkpoint.is_folder() ||
+        2 * fit_of(*family, matrices).strangers.size() < matrices.size()) {
+      return {model_type, By::kModelType, model_type, *family};
+    }
+    return by_tensors(checkpoint, "", families);
+  }
+  return by_tensors(checkpoint, model_type, families);
+}
+
+std::string how_to_force() {
+  return "--family generic converts it by the names of its layers, which a loader may misread";
+}
+
+}  // namespace cli

@@ -1,0 +1,149 @@
+"""transformers' two ways to load FP8: to dequantize, as on a CPU, and to keep it, as on a GPU."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from unittest import mock
+
+import torch
+import transformers
+from checkpoints import FP8, read_json, relative_error, restored
+from specimens import Misread, misread
+from tiny_configs import auto_classes
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
+from transformers.integrations import finegrained_fp8
+from transformers.pytorch_utils import Conv1D
+from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
+from transformers.quantizers.quantizers_utils import should_convert_module
+
+os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
+transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+transformers.logging.disable_progress_bar()
+
+
+@dataclass
+class Loaded:
+    parameters: dict[str, torch.Tensor]
+    made_up: set[str]  # The checkpoint has none, so they are random.
+    output: torch.Tensor | Exception | None
+
+    @property
+    def is_whole(self):
+        """But for a new head."""
+        matrices = {name for name, value in self.parameters.items() if value.ndim > 1}
+        return len(matrices & self.made_up) <= max(4, len(matrices) // 4)
+
+
+def emulated_product(x, codes, scales, _block, bias=None, *_):
+    return torch.nn.functional.linear(x.float(), restored(codes, scales), bias).to(x.dtype)
+
+
+def sample_inputs(model):
+    tokens = torch.arange(3, 11)[None]
+    side = getattr(model.config, "image_size", None)
+    noise = torch.Generator().manual_seed(0)
+    inputs = {
+        "input_ids": tokens,
+        "input_values": torch.randn(1, 4000, generator=noise),
+        "pixel_values": torch.randn(1, 3, side, side, generator=noise) if side in range(400) else 0,
+    }
+    name = model.main_input_name
+    decoding = {"decoder_input_ids": tokens} if model.config.is_encoder_decoder else {}
+    return {name: inputs[name], **decoding}
+
+
+def first_output(model):
+    try:
+        with mock.patch.object(finegrained_fp8, "fp8_linear", emulated_product), torch.no_grad():
+            outputs = model(**sample_inputs(model))
+        return next(value for value in outputs.values() if torch.is_tensor(value)).float()
+    except Exception as error:
+        return error
+
+
+def load(loader, folder, *, as_on_gpu=False, run=False):
+    model_type = read_json(folder / "config.json")["model_type"]
+    if loader.config_class.model_type != model_type:  # The auto class picks the text model out.
+        loader = auto_classes(model_type).get(loader, loader)
+    on_gpu = mock.patch.object(FineGrainedFP8HfQuantizer, "validate_environment")
+    torch.manual_seed(0)
+    with on_gpu if as_on_gpu else contextlib.nullcontext():
+        model, info = loader.from_pretrained(
+            folder, dtype=torch.float32, experts_implementation="eager", output_loading_info=True
+        )
+    parameters = model.state_dict()
+    made_up = set(info["missing_keys"])
+    made_up |= {k for k, source in model.all_tied_weights_keys.items() if source in made_up}
+    return Loaded(parameters, made_up, first_output(model) if run else None)
+
+
+def check_weights(reference, loaded):
+    expected = {k: v for k, v in reference.parameters.items() if k not in reference.made_up}
+    wrong = misread(expected, loaded.parameters)
+    wrong += [k for k in reference.made_up if loaded.parameters[k].dtype == FP8]
+    wrong += loaded.made_up - reference.made_up
+    if wrong:
+        raise Misread(f"{len(wrong)} weights, such as {wrong[0]}")
+
+
+def check_output(dequantized, loaded):
+    """Both have the same weights, so only a layer that is used in another way makes them differ."""
+    if not torch.is_tensor(dequantized.output) or not dequantized.output.isfinite().all():
+        return
+    if isinstance(loaded.output, Exception):
+        raise loaded.output
+    if relative_error(dequantized.output, loaded.output) > 0.01:
+        raise Misread("the output")
+
+
+@dataclass
+class Destination:
+    """Where a stored matrix ends up in a model."""
+
+    modules: set[str]  # those that become FP8 unless modules_to_not_convert names them
+    reason: str | None  # why it cannot be FP8
+    parts: int = 1
+
+
+def is_replaced(name, module):
+    grouped = isinstance(module, torch.nn.Linear) and "GroupedLinear" in type(module).__name__
+    return name.endswith(".experts") or type(module) is torch.nn.Linear or grouped
+
+
+def replaced_modules(model):
+    modules = model.named_modules(remove_duplicate=False)
+    return {name for name, module in modules if is_replaced(name, module)}
+
+
+def survey(model, names):
+    """The destination of each of these stored names that the model reads."""
+    state, replaced = model.state_dict(), replaced_modules(model)
+    conversions = get_model_conversion_mapping(model)
+    renamings = [c for c in conversions if isinstance(c, WeightRenaming)]
+    converters = [c for c in conversions if isinstance(c, WeightConverter)]
+    tied = {name for pair in model.all_tied_weights_keys.items() for name in pair}
+    in_float32 = list(model._keep_in_fp32_modules or [])
+
+    def targets_of(name):
+        prefix = model.base_model_prefix
+        target, source = rename_source_key(name, renamings, converters, prefix, state)
+        if target not in state:
+            target, source = rename_source_key(name, [], [], prefix, state)
+        parts = next((c.target_patterns for c in converters if source in c.source_patterns), [""])
+        return [key for part in parts if (key := target.replace(parts[0], part)) in state]
+
+    def destination(targets):
+        layers = [target.rpartition(".")[0] for target in targets]
+        around = {f"{name.partition('.experts.')[0]}.experts" for name in layers} - set(layers)
+        around = {name for name in around if name in replaced and layers[0].startswith(name)}
+        module, reason = model.get_submodule(layers[0]), None
+        if isinstance(module, torch.nn.Embedding):
+            reason = "embedding"
+        elif isinstance(module, Conv1D):
+            reason = "conv1d"
+        elif around or tied & {*targets} or not replaced >= {*layers} or not should_convert_module(layers[0], in_float32):
+            reason = "loader_keeps"
+        return Destination(replaced & {*layers} | around, reason, len(targets))
+
+    return {name: destination(targets) for name in names if (targets := targets_of(name))}
