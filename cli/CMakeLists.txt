@@ -30,8 +30,8 @@ add_executable(halquant_cli main.cpp)
 set_target_properties(halquant_cli PROPERTIES OUTPUT_NAME halquant)
 target_link_libraries(halquant_cli PRIVATE halquant_cli_core CLI11::CLI11)
 
-# Only values.cpp loops over elements. Optimising the rest as hard would only slow the build.
+# Only two files have long loops. Optimising the rest as hard would only slow the build.
 foreach(target halquant_cli_core halquant_cli)
   target_compile_options(${target} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
 endforeach()
-set_source_files_properties(values.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(values.cpp families/table.cpp PROPERTIES COMPILE_OPTIONS -O3)

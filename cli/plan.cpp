@@ -32,9 +32,11 @@ class Planner {
       const std::vector<uint64_t> size = json::as_whole_numbers(json::find(config, "vocab_size"));
       if (size.size() == 1) vocabulary_ = size[0];
     }
+    if (recognized.family.counted.empty()) return;
     for (const auto& [shard, entry] : checkpoint.tensors()) {
-      if (!shard->is_side_file)
-        layer_count_ = std::max(layer_count_, first_number(entry->name) + 1);
+      const std::string* pattern = recognized.family.pattern_for(entry->name);
+      layer_count_ +=
+          !shard->is_side_file && pattern != nullptr && *pattern == recognized.family.counted;
     }
   }
 
@@ -56,7 +58,10 @@ class Planner {
     if (entry.shape.size() < 2) return {&kept::kNotAMatrix, {}, {}, {}};
     const std::optional<Layer> known = recognized_.family.layer_of(entry.name, layer_count_);
     Layer layer = known ? *known : guessed_layer(entry);
-    if (known && recognized_.family.verdict("vllm") == "untested") guess_for_vllm(entry, layer);
+    if (known && recognized_.family.verdict("vllm") == "untested") add_usual_joins(entry, layer);
+    // One version of a loader may read as a whole what the next one cuts.
+    const auto usual = name_rules().split.find(leaf_of(module_of(entry.name)));
+    if (layer.split == Split{} && usual != name_rules().split.end()) layer.split = usual->second;
     if (tensor.shard->is_side_file && layer.reason != &kept::kNotAMatrix) {
       layer.reason = &kept::kSideFile;
     }
@@ -109,20 +114,18 @@ class Planner {
                 {std::string(recognized_.family.without_prefix(module))},
                 {module},
                 {}};
-    if (module == own) guess_for_vllm(tensor, layer);
+    if (module == own) add_usual_joins(tensor, layer);
     return layer;
   }
 
-  // It joins and splits the layers of most models alike.
-  static void guess_for_vllm(const Entry& tensor, Layer& layer) {
+  // vLLM joins the layers of most models alike.
+  static void add_usual_joins(const Entry& tensor, Layer& layer) {
     if (!is_weight_matrix(tensor)) return;
     const std::string_view own = parent_of(tensor.name);
     for (const auto& [joined, members] : name_rules().joined) {
       if (std::ranges::count(members, leaf_of(own)) == 0) continue;
       layer.vllm.push_back(child_of(parent_of(own), joined));
     }
-    const auto split = name_rules().split.find(leaf_of(own));
-    if (split != name_rules().split.end()) layer.split = split->second;
   }
 
   const Reason* guessed_reason(const Entry& tensor) {

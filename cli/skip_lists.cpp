@@ -110,7 +110,8 @@ class TransformersList {
   void add_exactly(const std::string& name) {
     const std::string prefix =
         family_.prefix.empty() ? "" : '(' + escaped(family_.prefix) + R"(\.)?)";
-    entries_.insert(prefix + escaped(name) + '$');
+    // Experts are one module in some models, and a list of layers in others.
+    entries_.insert(prefix + escaped(name) + (name.ends_with(".experts") ? R"((\..*)?$)" : "$"));
   }
 
   bool is_unambiguous(std::string_view module) const {
@@ -183,9 +184,8 @@ SkipLists make_skip_lists(const Checkpoint& checkpoint, const Family& family,
   }
 
   vllm.erase("");  // of a tensor named just "weight"; it would match everything
-  const bool misses_a_layer = std::erase_if(vllm, [](const std::string& name) {
-                                return name.find(kAnyNumber) != std::string::npos;
-                              }) > 0;
+  const bool misses_a_layer = vllm.contains({kAnyNumber});
+  std::erase_if(vllm, [](const std::string& name) { return name.find(kAnyNumber) != name.npos; });
   return {{vllm.begin(), vllm.end()}, transformers.entries(), misses_a_layer};
 }
 

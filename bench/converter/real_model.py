@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
@@ -70,10 +70,15 @@ def compare_outputs(source: Path, output: Path) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="google/flan-t5-small")
-    patterns = ["*.json", "model*.safetensors", "spiece.model"]
-    source = Path(
-        snapshot_download(parser.parse_args().model, allow_patterns=patterns, ignore_patterns="*/*")
-    )
+    model = parser.parse_args().model
+    source = Path(hf_hub_download(model, "config.json")).parent
+    for name in (
+        "model.safetensors",
+        "generation_config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    ):
+        hf_hub_download(model, name)
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
         output = Path(scratch) / "fp8"
         runs = [run_halquant("quantize", source, output, "--overwrite") for _ in range(5)]

@@ -44,12 +44,6 @@ std::string pattern_of(std::string_view name, std::vector<std::string_view>* num
   return pattern;
 }
 
-uint64_t first_number(std::string_view name) {
-  std::vector<std::string_view> numbers;
-  pattern_of(name, &numbers);
-  return numbers.empty() ? 0 : value_of(numbers.front());
-}
-
 std::string_view Family::without_prefix(std::string_view name) const {
   const bool has_prefix = name.starts_with(prefix) && name.substr(prefix.size()).starts_with('.');
   return has_prefix ? name.substr(prefix.size() + 1) : name;
@@ -67,6 +61,14 @@ std::optional<Layer> Family::layer_of(std::string_view tensor_name, uint64_t lay
   Layer layer = found->second;
   for (std::string& name : layer.transformers) fill_in(name, numbers, layer_count);
   for (std::string& name : layer.vllm) fill_in(name, numbers, layer_count);
+  // The layers that share such a name are kept together, so a wrong guess names another of them.
+  for (const std::string& name : std::vector(layer.vllm)) {
+    const size_t at = name.find(kAnyNumber);
+    if (at == name.npos || name.size() == 1) continue;
+    for (const std::string_view number : numbers) {
+      layer.vllm.push_back(std::string(name).replace(at, 1, number));
+    }
+  }
   return layer;
 }
 

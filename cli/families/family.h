@@ -20,9 +20,11 @@ struct Split {
   uint64_t parts = 1;
   std::string rows_of;
   std::string less_columns_of;
+
+  bool operator==(const Split&) const = default;
 };
 
-// In a loader's name for a layer, this stands for a number that follows no rule.
+// In a loader's name for a layer, this stands for any number. Alone, it says that there is none.
 inline constexpr char kAnyNumber = '#';
 
 struct Layer {
@@ -40,6 +42,7 @@ struct Family {
   std::vector<std::string> model_types;
   std::string prefix;  // that a model with a head puts before the names of the base model
   Verdicts loaders;
+  std::string counted;  // the pattern whose tensors make the count of layers, if a name needs one
   std::unordered_map<std::string, Layer> layers;  // by pattern_of() the name, without the prefix
 
   // Empty if the table has none.
@@ -52,15 +55,12 @@ struct Family {
   // The key in `layers`; null if the family has no such tensor.
   const std::string* pattern_for(std::string_view tensor_name) const;
 
-  // With the tensor's own numbers for each '*' in the loaders' names. A '+' there counts on from
-  // the model's last layer.
+  // With the tensor's own numbers for each '*' in the loaders' names, and for a '+' the number
+  // plus `layer_count`.
   std::optional<Layer> layer_of(std::string_view tensor_name, uint64_t layer_count) const;
 };
 
 // "layers.*.mlp.fc_*" for "layers.12.mlp.fc_1.weight". The numbers are appended to `numbers`.
 std::string pattern_of(std::string_view name, std::vector<std::string_view>* numbers = nullptr);
-
-// 12 for that name; 0 for one without a number.
-uint64_t first_number(std::string_view name);
 
 }  // namespace cli

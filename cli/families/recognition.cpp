@@ -8,6 +8,7 @@
 
 #include "cli/families/table.h"
 #include "cli/json.h"
+#include "cli/tensor_kinds.h"
 #include "cli/text.h"
 
 namespace cli {
@@ -28,6 +29,8 @@ Names matrices_of(const Checkpoint& checkpoint) {
   Names names;
   for (const auto& [shard, entry] : checkpoint.tensors()) {
     if (shard->is_side_file || entry->shape.size() < 2) continue;
+    // Older checkpoints store position ids and attention masks.
+    if (float_dtype(*entry) == kNoFloat || entry->name.ends_with("bias")) continue;
     if (seen.insert(pattern_of(entry->name)).second) names.push_back(entry->name);
   }
   return names;
@@ -54,19 +57,26 @@ struct Fit {
 };
 
 Fit fit_of(const Family& family, const Names& matrices) {
-  const auto stack_of = [](std::string_view pattern) {
-    return pattern.substr(0, pattern.find("*.") + 1);
+  const auto cut = [](std::string_view pattern) {
+    const size_t at = pattern.find("*.") + 1;
+    return std::pair(pattern.substr(0, at), pattern.substr(at));
   };
-  std::set<std::string_view> absent;
-  for (const auto& [pattern, layer] : family.layers) absent.insert(stack_of(pattern));
-  absent.erase("");
   Names strangers;
+  std::set<std::string_view> stacks = {""};
+  std::set<std::string_view> endings;
   for (const std::string_view name : matrices) {
     if (const std::string* pattern = family.pattern_for(name)) {
-      absent.erase(stack_of(*pattern));
+      stacks.insert(cut(*pattern).first);
+      endings.insert(cut(*pattern).second);
     } else {
       strangers.push_back(name);
     }
+  }
+  // One with the same endings is the same stack, under another class's name.
+  std::set<std::string_view> absent;
+  for (const auto& [pattern, layer] : family.layers) {
+    const auto [stack, ending] = cut(pattern);
+    if (!stacks.contains(stack) && !endings.contains(ending)) absent.insert(stack);
   }
   return {&family, strangers, absent.size()};
 }
@@ -92,10 +102,13 @@ Failure no_family(const Checkpoint& checkpoint, const std::string& model_type, c
   std::string cause = model_type.empty() ? "has no \"model_type\""
                                          : "has the unknown \"model_type\" " + quote(model_type);
   cause += ", and its tensors fit no known family: ";
+  const std::string& name = nearest.family->model_types.front();
+  const std::string stranger = quote(nearest.strangers.front());
   cause += nearest.strangers.size() == matrices
-               ? "none has "
-               : "the nearest, " + nearest.family->model_types.front() + ", has no ";
-  cause += quote(nearest.strangers.front()) + ". " + how_to_force();
+               ? "none has " + stranger + ". "
+               : "the nearest, " + name + ", has no " + stranger + ". --family " + name +
+                     " keeps what does not fit, and ";
+  cause += how_to_force();
   return failure_at(checkpoint.path(), cause, ExitCode::kNotConvertible);
 }
 
@@ -121,7 +134,7 @@ Recognition recognize(const Checkpoint& checkpoint, const std::string& forced,
   if (forced == kGenericFamily) {
     const Verdicts none = {
         {"transformers_cpu", "untested"}, {"transformers_gpu", "untested"}, {"vllm", "untested"}};
-    return {forced, By::kFlag, model_type, {{forced}, "model", none, {}}};
+    return {forced, By::kFlag, model_type, {{forced}, "model", none, "", {}}};
   }
   const std::vector<Family> families = read_families(table);
   if (!forced.empty()) {

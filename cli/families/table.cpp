@@ -53,7 +53,11 @@ Names names_in(const Json& loader, const std::string& ending) {
 }
 
 Family family_from(const Json& entry) {
-  Family family{entry.at("model_types"), entry.at("prefix"), entry.at("loaders"), {}};
+  Family family{entry.at("model_types"),
+                entry.at("prefix"),
+                entry.at("loaders"),
+                entry.value("counted", ""),
+                {}};
   if (family.model_types.empty()) throw std::invalid_argument("a family has no model type");
   for (const Json& stack : entry.at("stacks")) {
     for (const auto& [role, endings] : stack.at("matrices").items()) {

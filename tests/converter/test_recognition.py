@@ -23,6 +23,17 @@ def test_an_unknown_type_converts_as_the_family_that_its_tensors_fit(tmp_path, c
     assert "Family: llama, which the tensors fit" in run("quantize", tmp_path, "--dry-run").stdout
 
 
+def test_a_stored_attention_mask_is_no_stranger(tmp_path):
+    shapes = llama_shapes() | {"model.layers.0.self_attn.bias": (1, 1, 8, 8)}
+    assert plan(write_shapes(tmp_path, shapes))["family"]["name"] == "llama"
+
+
+def test_a_variant_that_transformers_cannot_read_is_refused(tmp_path, out, refused):
+    shapes = llama_shapes() | {"model.layers.0.experts.down_proj": (2, 256, 256)}
+    source = write_shapes(tmp_path / "in", shapes, model_type="gemma4_text")
+    refused(4, "a kind of gemma4_text model that transformers cannot", "quantize", source, out)
+
+
 def test_any_other_is_refused_with_the_tensor_and_the_flag(tmp_path, out, refused):
     source = write_shapes(tmp_path / "in", llama_shapes() | {STRANGER: (128, 128)}, model_type="x")
     for cause in ('unknown "model_type" "x"', f'llama, has no "{STRANGER}"', "--family generic"):

@@ -140,7 +140,7 @@ def test_a_run_that_the_first_release_left_resumes(model, out, tmp_path, mend):
     """Its state.json, with this test's path and times. The numbers are digests of the plans."""
     mend()
     finished = {}
-    for number, plan in [(1, PLAN1), (2, PLAN2)]:
+    for number, plan in [(1, 770298836), (2, 1175567337)]:
         name = f"{number - 1}-{shard_name(number)}.staged"
         source, staged = (model / shard_name(number)).stat(), (out / STAGING / name).stat()
         stamp = [source.st_size, source.st_mtime_ns, source.st_ctime_ns]

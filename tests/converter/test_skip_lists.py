@@ -72,5 +72,8 @@ def test_lists_are_exact_for_any_choice_of_kept_layers(folder, seed):
 
 def test_a_tower_is_named_as_a_whole_for_sglang(folder):
     """It has its own names for a tower's layers, and skips all that lies under an entry."""
-    shapes = {"model.visual.blocks.0.attn.qkv.weight": (384, 128), "l.0.fc.weight": (128, 128)}
+    shapes = {
+        "model.visual.blocks.0.attn.qkv.weight": (384, 128),
+        "model.l.0.fc.weight": (128, 128),
+    }
     assert "visual" in plan(folder, shapes)["quantization_config"]["ignored_layers"]

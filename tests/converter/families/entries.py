@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import in_transformers
-from names import alias_patterns, layer_of, pattern_of
+from names import NUMBER, alias_patterns, layer_of, offset_of, pattern_of
 from recipes import READ_DIRECTLY
 from tiny_configs import by_rule
 
@@ -63,6 +63,7 @@ class Entry:
         self.prefix = prefix
         self.matrices = defaultdict(Matrix)
         self.loaders = {}
+        self.counted = None  # the pattern whose matrices a `+` counts
 
     def bare(self, name):
         return name.removeprefix(f"{self.prefix}.")
@@ -81,7 +82,8 @@ class Entry:
         for stored, alias in pairs:
             by_pattern[pattern_of(self.bare(stored))].append((self.bare(stored), alias))
         for pattern, instances in by_pattern.items():
-            getattr(self.matrices[pattern], loader).update(alias_patterns(instances))
+            aliases = alias_patterns(instances, may_count=loader == "vllm")
+            getattr(self.matrices[pattern], loader).update(aliases)
 
     def add_stored(self, specimen):
         read_directly = by_rule(READ_DIRECTLY, self.model_type) or "$^"
@@ -126,6 +128,10 @@ class Entry:
 
         pairs = [(name, entry_for(layer, name)) for layer in layers for name in layer.stored]
         self.add_aliases("vllm", pairs)
+        counts = Counter(pattern_of(self.bare(name)) for name in specimen.matrices)
+        shifted = [pair for pair in pairs if "+" in "".join(self.matrix(pair[0]).vllm)]
+        if offset := offset_of([[*map(NUMBER.findall, pair)] for pair in shifted]):
+            self.counted = min((p for p in counts if counts[p] == offset), default=None)
         for layer in layers:
             if not layer.stored:
                 name = entry_for(layer, "")

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from dataclasses import dataclass
+from types import MethodType
 from unittest import mock
 
 import torch
@@ -39,6 +40,11 @@ def emulated_product(x, codes, scales, _block, bias=None, *_):
     return torch.nn.functional.linear(x.float(), restored(codes, scales), bias).to(x.dtype)
 
 
+def emulated_grouped_product(x, codes, scales, _offsets, counts, *_):
+    groups = zip(x.split(counts.tolist()), codes, scales, strict=True)
+    return torch.cat([emulated_product(*group, None) for group in groups])
+
+
 def sample_inputs(model):
     tokens = torch.arange(3, 11)[None]
     side = getattr(model.config, "image_size", None)
@@ -54,8 +60,9 @@ def sample_inputs(model):
 
 
 def first_output(model):
+    products = {"fp8_linear": emulated_product, "fp8_grouped_matmul": emulated_grouped_product}
     try:
-        with mock.patch.object(finegrained_fp8, "fp8_linear", emulated_product), torch.no_grad():
+        with mock.patch.multiple(finegrained_fp8, **products), torch.no_grad():
             outputs = model(**sample_inputs(model))
         return next(value for value in outputs.values() if torch.is_tensor(value)).float()
     except Exception as error:
@@ -65,11 +72,13 @@ def first_output(model):
 def load(loader, folder, *, as_on_gpu=False, run=False):
     model_type = read_json(folder / "config.json")["model_type"]
     if loader.config_class.model_type != model_type:  # The auto class picks the text model out.
-        loader = auto_classes(model_type).get(loader, loader)
+        from_pretrained = auto_classes(model_type).get(loader, loader).from_pretrained
+    else:  # A class's own version may not pass the loading info on.
+        from_pretrained = MethodType(transformers.PreTrainedModel.from_pretrained.__func__, loader)
     on_gpu = mock.patch.object(FineGrainedFP8HfQuantizer, "validate_environment")
     torch.manual_seed(0)
     with on_gpu if as_on_gpu else contextlib.nullcontext():
-        model, info = loader.from_pretrained(
+        model, info = from_pretrained(
             folder, dtype=torch.float32, experts_implementation="eager", output_loading_info=True
         )
     parameters = model.state_dict()
@@ -125,6 +134,9 @@ def survey(model, names):
     tied = {name for pair in model.all_tied_weights_keys.items() for name in pair}
     in_float32 = list(model._keep_in_fp32_modules or [])
 
+    def becomes_fp8(layer):
+        return layer in replaced and should_convert_module(layer, in_float32)
+
     def targets_of(name):
         prefix = model.base_model_prefix
         target, source = rename_source_key(name, renamings, converters, prefix, state)
@@ -142,7 +154,7 @@ def survey(model, names):
             reason = "embedding"
         elif isinstance(module, Conv1D):
             reason = "conv1d"
-        elif around or tied & {*targets} or not replaced >= {*layers} or not should_convert_module(layers[0], in_float32):
+        elif around or tied & {*targets} or not all(map(becomes_fp8, layers)):
             reason = "loader_keeps"
         return Destination(replaced & {*layers} | around, reason, len(targets))
 

@@ -18,15 +18,17 @@ def pattern_of(name):
     return NUMBER.sub("*", layer_of(name))
 
 
-def is_counted_on(numbers):
-    firsts = {(int(ours[0]), int(theirs[0])) for ours, theirs in numbers if ours}
-    return len(firsts) > 1 and all(theirs == ours + len(firsts) for ours, theirs in firsts)
+def offset_of(numbers):
+    """What a loader adds to the first number of each of several names, or 0."""
+    firsts = {(int(ours[0]), int(theirs[0])) for ours, theirs in numbers if ours and theirs}
+    offsets = {theirs - ours for ours, theirs in firsts}
+    return max(offsets.pop(), 0) if len(firsts) > 1 and len(offsets) == 1 else 0
 
 
-def alias_patterns(pairs):
+def alias_patterns(pairs, *, may_count):
     """The patterns of a loader's names, from (stored name, its name) for one stored pattern.
 
-    A `*` repeats the stored name's number in that place. A `+` adds the count of layers to it.
+    A `*` repeats the stored name's number in that place. A `+` adds a count of layers to it.
     A `#` is a number that follows no rule.
     """
     by_shape = {}
@@ -41,7 +43,7 @@ def alias_patterns(pairs):
             seen = {theirs[place] for _, theirs in numbers}
             if all(ours[stars : stars + 1] == [theirs[place]] for ours, theirs in numbers):
                 mark, stars = "*", stars + 1
-            elif place == 0 and is_counted_on(numbers):
+            elif may_count and place == 0 and offset_of(numbers):
                 mark, stars = "+", 1
             else:
                 mark = seen.pop() if len(seen) == 1 and place > 0 else "#"

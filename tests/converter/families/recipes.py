@@ -27,6 +27,7 @@ TINY_VIT = {
     "model_args": {"embed_dim": 256, "depth": 1},
 }
 TINY_DAC = {"dac_config": {"encoder_hidden_size": 8}}
+AUDIO_AND_VIDEO = {"audio_config": TINY_DAC, "video_config": {"vision_config": TINY_VIT}}
 LOW_RANK_QUERY = {"q_lora_rank": 128}
 LATENT_EXPERTS = {"moe_latent_size": 128}
 NARROW_EMBEDDING = {"embedding_size": 128}
@@ -44,112 +45,57 @@ FULL_QUERY = {"q_lora_rank": None}
 
 # Fields without which there is no model, or none that vLLM loads.
 SETTINGS = {
-    "autoformer": FORECAST,
-    "informer": FORECAST,
-    "time_series_transformer": FORECAST,
-    "chameleon": {"vocabulary_map": {"<image>": 1}},
-    "emu3": {"vocabulary_map": {"<image>": 1, "<|extra_200|>": 2}},
-    "csm": {"codec_config": {"upsample_groups": 256}},
-    "kyutai_speech_to_text": {"codec_config": {"upsample_groups": 256}},
-    "mimi": {"upsample_groups": 256},
-    "dbrx": {"attn_config": {"rope_theta": 10000.0, "clip_qkv": 8.0}},
-    "deepseek_v2": ROUTED,
-    "deepseek_v3": LIKE_DEEPSEEK,
-    "dots1": ROUTED | {"n_shared_experts": 1},
-    "esm": {"vocab_size": 640, "pad_token_id": 1, "mask_token_id": 2},
-    "falcon_h1": {"mamba_d_ssm": 512},
-    "hunyuan_v1_dense": HEAD,
-    "hunyuan_v1_moe": HEAD,
-    "ministral": HEAD,
-    "nemotron": {"num_key_value_heads": 2},
-    "reformer": {"is_decoder": True},
     "afmoe": {"score_func": "sigmoid", "route_norm": True, "n_group": 1, "topk_group": 1},
-    "glm4_moe": HEAD,
-    "glm4v_moe": text(HEAD | {"use_qk_norm": False}),
-    "glm4_moe_lite": LIKE_DEEPSEEK,
-    "glm_moe_dsa": LIKE_DEEPSEEK,
-    "deepseek_v32": LIKE_DEEPSEEK,
-    "hy_v3": {"first_k_dense_replace": 1, "expert_hidden_dim": 384, "route_norm": True},
-    "gemma4": {"vision_config": {"model_type": "gemma4_vision"}},
-    "nomic_bert": NOMIC,
-    "zamba2": {
-        "num_hidden_layers": 4,
-        "hybrid_layer_ids": [1, 3],
-        "layers_block_type": ["linear_attention", "hybrid"] * 2,
-    }
-    | {"hidden_size": 256, "attention_hidden_size": 512, "attention_head_dim": 256},
-    "sarvam_mla": LIKE_DEEPSEEK,
-    "minimax_m2": {"rotary_dim": 64, "scoring_func": "sigmoid", "use_routing_bias": True},
-    "qwen3_vl_moe": text({"norm_topk_prob": True}),
-    "qwen3_omni_moe_thinker": {"vision_config": {"image_size": 768}},
-    "qwen3_asr": {"audio_config": {"conv_chunksize": 500}},
-    "moss_transcribe_diarize": {"audio_config": {"scale_embedding": False}},
     "apertus1p5": {
         "audio_config": {"codebook_dim": 256, "hidden_size": 256, "codebook_size": 64},
         "image_token_offset": 256,
         "audio_token_offset": 320,
         "vision_config": {"codebook_size": 64},
     },
+    "autoformer": FORECAST,
     "bamba": {"num_hidden_layers": 2, "attn_layer_indices": [1]},
-    "granitemoehybrid": layers("linear_attention", "full_attention"),
-    "lfm2": LFM2,
-    "lfm2_vl": text(LFM2),
-    "longcat_flash": {
-        "mla_scale_q_lora": True,
-        "mla_scale_kv_lora": True,
-        "zero_expert_type": "identity",
-    },
-    "marian": {
-        "pad_token_id": 1,
-        "decoder_start_token_id": 1,
-        "vocab_size": 640,
-        "decoder_vocab_size": 640,
-    },
-    "gpt_neox_japanese": {"intermediate_multiple_size": 2},
+    "chameleon": {"vocabulary_map": {"<image>": 1}},
     "cohere_asr_v2": {
         "alignment_head_config": {"word_timestamp_layer": 1, "word_boundary_layer": 1}
     },
-    "llama4": {
-        "vision_config": {
-            "intermediate_size": 1024,
-            "projector_input_dim": 256,
-            "projector_output_dim": 256,
-            "vision_output_dim": 256,
-        }
-    },
-    "lfm2_moe": layers("conv", "full_attention", "conv"),
-    "cohere_compass_text": COMPASS,
     "cohere_compass": text(COMPASS) | {"tie_word_embeddings": True},
+    "cohere_compass_text": COMPASS,
+    "csm": {"codec_config": {"upsample_groups": 256}},
+    "dbrx": {"attn_config": {"rope_theta": 10000.0, "clip_qkv": 8.0}},
     "deepseek_ocr2": text(
         ROUTED | {"num_hidden_layers": 2, "mlp_layer_types": ["dense", "sparse"]}
     ),
+    "deepseek_v2": ROUTED,
+    "deepseek_v3": LIKE_DEEPSEEK,
+    "deepseek_v32": LIKE_DEEPSEEK,
     "diffusion_gemma": text(GEMMA_EXPERTS),
-    "dots3_note_text": DOTS3,
-    "dots3_note": text(DOTS3)
+    "dots1": ROUTED | {"n_shared_experts": 1},
+    "dots3_note": text(DOTS3 | {"hidden_size": 256})
     | {
-        "vision_config": {"hidden_size": 256, "adapter_in_dim": 256, "num_attention_heads": 2},
-        "audio_config": {"hidden_size": 256, "adapter_input_size": 256},
+        "vision_config": {
+            "hidden_size": 256,
+            "adapter_in_dim": 256,
+            "adapter_out_dim": 256,
+            "num_attention_heads": 2,
+        },
+        "audio_config": {
+            "hidden_size": 256,
+            "adapter_input_size": 256,
+            "adapter_output_size": 256,
+            "num_attention_heads": 2,
+        },
     },
-    "hy_v4_vl_text": MLA | {"head_dim": 64, "qk_head_dim": 192},
-    "hy_v4_vl": text(MLA | {"head_dim": 64, "qk_head_dim": 192}),
-    "gemma3n_text": {"num_kv_shared_layers": 0},
+    "dots3_note_text": DOTS3,
+    "emu3": {"vocabulary_map": {"<image>": 1, "<|extra_200|>": 2}},
+    "encoder-decoder": {"encoder": {"model_type": "bert"}, "decoder": BERT_DECODER},
+    "esm": {"vocab_size": 640, "pad_token_id": 1, "mask_token_id": 2},
+    "falcon_h1": {"mamba_d_ssm": 512},
     "gemma3n": text({"num_kv_shared_layers": 0})
     | {"vision_config": {"model_args": {"channel_multiplier": 0.1}}},
-    "granite4_vision": {"downsample_rate": "1/7", "deepstack_layer_map": [[-1, 0]]},
-    "hiera": {"num_heads": [1, 2, 4, 8], "decoder_hidden_size": 256, "decoder_depth": 1}
-    | {"decoder_num_heads": 2},
-    "hunyuan_vl": text(HEAD),
-    "hunyuan_vl_text": HEAD,
-    "kolibri1_1": {"num_attention_heads": 4, "num_key_value_heads": 2, "index_num_heads": 2}
-    | layers("sliding_attention", "indexed_attention")
-    | {"index_layers": [1], "kv_source_layers": [0, 1], "mlp_only_layers": [0]},
-    "mamba2": {"hidden_size": 256, "num_heads": 8, "head_dim": 64},
-    "gemma4_unified": {"vision_config": {"model_type": "gemma4_unified_vision"}},
-    "qwen4_exp_text": INDEXER,
-    "qwen4_exp": text(INDEXER) | {"vision_config": {"deepstack_visual_indexes": []}},
-    "qwen3_omni_moe": {
-        "talker_config": text({"shared_expert_intermediate_size": 384}) | {"spatial_merge_size": 2},
-        "thinker_config": {"vision_config": {"image_size": 768}},
+    "gemma3n_text": {"num_kv_shared_layers": 0},
+    "gemma4": {
+        "vision_config": {"model_type": "gemma4_vision"},
+        "audio_config": {"model_type": "gemma4_audio"},
     },
     "gemma4_assistant": text(
         {
@@ -158,60 +104,148 @@ SETTINGS = {
             "vocab_size_per_layer_input": 0,
         }
     ),
+    "gemma4_unified": {"vision_config": {"model_type": "gemma4_unified_vision"}},
+    "glm4_moe": HEAD,
+    "glm4_moe_lite": LIKE_DEEPSEEK,
+    "glm4v_moe": text(HEAD | {"use_qk_norm": False}),
+    "glm_moe_dsa": LIKE_DEEPSEEK,
+    "gpt_neox_japanese": {"intermediate_multiple_size": 2},
+    "granite4_vision": {"downsample_rate": "1/7", "deepstack_layer_map": [[-1, 0]]},
+    "granitemoehybrid": layers("linear_attention", "full_attention"),
+    "hiera": {
+        "num_heads": [1, 2, 4, 8],
+        "decoder_hidden_size": 256,
+        "decoder_depth": 1,
+        "decoder_num_heads": 2,
+    },
+    "hunyuan_v1_dense": HEAD,
+    "hunyuan_v1_moe": HEAD,
+    "hunyuan_vl": text(HEAD),
+    "hunyuan_vl_text": HEAD,
+    "hy_v3": {
+        "first_k_dense_replace": 1,
+        "expert_hidden_dim": 384,
+        "qk_norm": True,
+        "route_norm": True,
+    },
+    "hy_v4_vl": text(MLA | {"head_dim": 64, "qk_head_dim": 192}),
+    "hy_v4_vl_text": MLA | {"head_dim": 64, "qk_head_dim": 192},
+    "informer": FORECAST,
+    "kolibri1_1": {"num_attention_heads": 4, "num_key_value_heads": 2, "index_num_heads": 2}
+    | layers("sliding_attention", "indexed_attention")
+    | {"index_layers": [1], "kv_source_layers": [0, 1], "mlp_only_layers": [0]},
+    "kyutai_speech_to_text": {"codec_config": {"upsample_groups": 256}},
+    "lfm2": LFM2,
+    "lfm2_moe": layers("conv", "full_attention", "conv"),
+    "lfm2_vl": text(LFM2),
+    "llama4": {
+        "vision_config": {
+            "intermediate_size": 1024,
+            "projector_input_dim": 256,
+            "projector_output_dim": 256,
+            "vision_output_dim": 256,
+        }
+    },
+    "longcat_flash": {
+        "mla_scale_q_lora": True,
+        "mla_scale_kv_lora": True,
+        "zero_expert_type": "identity",
+    },
+    "mamba2": {"hidden_size": 256, "num_heads": 8, "head_dim": 64},
+    "marian": {
+        "pad_token_id": 1,
+        "decoder_start_token_id": 1,
+        "vocab_size": 640,
+        "decoder_vocab_size": 640,
+    },
+    "mimi": {"upsample_groups": 256},
+    "minimax_m2": {"rotary_dim": 64, "scoring_func": "sigmoid", "use_routing_bias": True},
+    "ministral": HEAD,
     "moonshine_streaming": {"num_key_value_heads": 2},
     "muse_spark": text({"hidden_size": 256}) | {"audio_config": {"out_hidden_size": 256}},
-    "perception_lm": {"vision_config": TINY_VIT},
-    "pe_video_encoder": {"vision_config": TINY_VIT},
-    "pe_video": {"video_config": {"vision_config": TINY_VIT}},
-    "pe_audio_encoder": TINY_DAC,
+    "nemotron": {"num_key_value_heads": 2},
+    "neucodec": {"encoder_hidden_size": 4},
+    "nomic_bert": NOMIC,
     "pe_audio": {"audio_config": TINY_DAC},
-    "sapiens2": {
-        "head_config": {"upsample_out_channels": [8], "upsample_kernel_sizes": [4]}
-        | {"conv_out_channels": [8], "conv_kernel_sizes": [1]}
+    "pe_audio_encoder": TINY_DAC,
+    "pe_audio_video": {"audio_video_config": AUDIO_AND_VIDEO},
+    "pe_audio_video_encoder": AUDIO_AND_VIDEO,
+    "pe_video": {"video_config": {"vision_config": TINY_VIT}},
+    "pe_video_encoder": {"vision_config": TINY_VIT},
+    "perception_lm": {"vision_config": TINY_VIT},
+    "qwen3_asr": {"audio_config": {"conv_chunksize": 500}},
+    "qwen3_omni_moe": {
+        "talker_config": text({"shared_expert_intermediate_size": 384}) | {"spatial_merge_size": 2},
+        "thinker_config": {"vision_config": {"image_size": 768, "apply_vit_abs_pos_embed": True}},
     },
+    "qwen3_omni_moe_thinker": {
+        "vision_config": {"image_size": 768, "apply_vit_abs_pos_embed": True}
+    },
+    "qwen3_vl_moe": text({"norm_topk_prob": True}),
+    "qwen4_exp": text(INDEXER) | {"vision_config": {"deepstack_visual_indexes": []}},
+    "qwen4_exp_text": INDEXER,
+    "reformer": {"is_decoder": True},
+    "sapiens2": {
+        "head_config": {
+            "upsample_out_channels": [8],
+            "upsample_kernel_sizes": [4],
+            "conv_out_channels": [8],
+            "conv_kernel_sizes": [1],
+        }
+    },
+    "sarvam_mla": LIKE_DEEPSEEK,
+    "speech-encoder-decoder": {"encoder": {"model_type": "wav2vec2"}, "decoder": BERT_DECODER},
     "t5gemma2_encoder": text({"dropout_rate": 0.0}),
-    "encoder-decoder": {"encoder": {"model_type": "bert"}, "decoder": BERT_DECODER},
+    "time_series_transformer": FORECAST,
     "vision-encoder-decoder": {
         "encoder": {"model_type": "vit"},
         "decoder": {"model_type": "trocr"},
     },
-    "speech-encoder-decoder": {"encoder": {"model_type": "wav2vec2"}, "decoder": BERT_DECODER},
+    "xcodec2": {"encoder_hidden_size": 4},
+    "zamba2": {
+        "num_hidden_layers": 5,
+        "hybrid_layer_ids": [1, 3],
+        "layers_block_type": ["linear_attention", "hybrid"] * 2 + ["linear_attention"],
+        "hidden_size": 256,
+        "attention_hidden_size": 512,
+        "attention_head_dim": 256,
+    },
 }
 
 # Settings under which a model has other matrices.
 VARIANTS = {
-    "blip-2": [TEXT_T5],
-    "instructblip": [TEXT_T5],
-    "internvl": [TEXT_MOE],
-    "deepseek_v2": [FULL_QUERY],
-    "deepseek_v3": [FULL_QUERY],
     "bailing_hybrid": [LOW_RANK_QUERY],
-    "kimi_linear": [LOW_RANK_QUERY],
-    "sarvam_mla": [LOW_RANK_QUERY],
-    "t5": [GATED_T5],
-    "longt5": [GATED_T5 | {"encoder_attention_type": "transient-global"}],
-    "udop": [GATED_T5],
+    "blip-2": [TEXT_T5],
     "cohere2_moe": [{"num_shared_experts": 1}],
     "convbert": [NARROW_EMBEDDING],
-    "electra": [NARROW_EMBEDDING],
-    "roformer": [NARROW_EMBEDDING],
     "deberta": [{"legacy": False, "relative_attention": True, "pos_att_type": ["c2p", "p2c"]}],
     "deberta-v2": [{"legacy": False, "relative_attention": True, "pos_att_type": ["c2p", "p2c"]}],
+    "deepseek_v2": [FULL_QUERY],
+    "deepseek_v3": [FULL_QUERY],
+    "dinov2": [{"use_swiglu_ffn": True}],
+    "dinov3_vit": [{"use_gated_mlp": True}],
+    "electra": [NARROW_EMBEDDING],
     "gemma4": [text(GEMMA_EXPERTS | {"enable_moe_block": True})],
     "gemma4_text": [GEMMA_EXPERTS | {"enable_moe_block": True}],
     "granitemoehybrid": [{"num_local_experts": 0}],
     "idefics": [{"use_resampler": True}],
+    "instructblip": [TEXT_T5],
+    "internvl": [TEXT_MOE],
+    "kimi_linear": [LOW_RANK_QUERY],
+    "longt5": [GATED_T5 | {"encoder_attention_type": "transient-global"}],
     "minimax_m3_vl": [text(layers("full_attention", "indexed_attention"))],
     "minimax_m3_vl_text": [layers("full_attention", "indexed_attention")],
+    "nemo_speechlm": [text(LATENT_EXPERTS)],
     "nemotron_h": [LATENT_EXPERTS],
     "nemotron_h_omni": [text(LATENT_EXPERTS)],
-    "nemo_speechlm": [text(LATENT_EXPERTS)],
     "opt": [{"word_embed_proj_dim": 128}],
     "qwen4_moe": [text({"ple_layer_ids": [1], "eos_token_id": 1})],
     "qwen4_moe_text": [{"ple_layer_ids": [1], "eos_token_id": 1}],
+    "roformer": [NARROW_EMBEDDING],
+    "sarvam_mla": [LOW_RANK_QUERY],
+    "t5": [GATED_T5],
+    "udop": [GATED_T5],
     "zamba2": [{"use_shared_attention_adapter": True}],
-    "dinov2": [{"use_swiglu_ffn": True}],
-    "dinov3_vit": [{"use_gated_mlp": True}],
 }
 
 # Published checkpoints hold these as [experts, in, out], which is all that vLLM reads.

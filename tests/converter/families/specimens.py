@@ -83,8 +83,6 @@ class Specimen:
         config.save_pretrained(folder)
         values = {name: made_up(name, like).contiguous() for name, like in self.tensors.items()}
         save_file(values, folder / "model.safetensors", {"format": "pt"})
-        if hasattr(self.model, "load_speakers"):
-            torch.save({}, folder / "spk_dict.pt")
         return folder
 
 

@@ -48,12 +48,14 @@ def to_json(entry):
             for name in tails if tails != [tail] else []:
                 stack[loader].setdefault("names", {}).setdefault(name, []).append(tail)
     family = {"model_types": [entry.model_type], "prefix": entry.prefix, "loaders": entry.loaders}
+    if entry.counted:
+        family["counted"] = entry.counted
     return family | {"stacks": [stacks[key] for key in sorted(stacks)]}
 
 
 def from_json(family, model_type):
     entry = Entry(model_type, family["prefix"])
-    entry.loaders = family["loaders"]
+    entry.loaders, entry.counted = family["loaders"], family.get("counted")
     for stack in family["stacks"]:
         for role, tails in stack["matrices"].items():
             for tail in tails:

@@ -29,7 +29,7 @@ def mixed_skips(entry, converted):
     flags = []
     for number, group in enumerate(entry.joined_groups()):
         # The report names vLLM if a layer is kept that it has no name for.
-        if any("#" in name for pattern in group for name in entry.matrices[pattern].vllm):
+        if any("#" in entry.matrices[pattern].vllm for pattern in group):
             continue
         if layers := sorted(name for name in converted if pattern_of(entry.bare(name)) in group):
             flags += ["--skip", layer_of(layers[-(number % 2)])]
