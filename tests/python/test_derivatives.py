@@ -19,8 +19,8 @@ def direction(tensor):
 
 
 def scalar(function):
-    """Not linear, so that second derivatives are not zero."""
-    return lambda *inputs: sum((y.sin() * direction(y)).sum() for y in function(*inputs))
+    """Not linear, so that second derivatives are not zero. A sine of large gradients is chaotic."""
+    return lambda *inputs: sum((y.asinh() * direction(y)).sum() for y in function(*inputs))
 
 
 def every(inputs):

@@ -70,7 +70,8 @@ class Quantizer(torch.nn.Module):
 
     def levels(self) -> tuple[Tensor, Tensor | None]:
         """The scales and offsets, whole and in float32."""
-        fitted, move = whole(self.fitted_scale), self.relative_offset
+        # A copy for the backward pass, since DDP writes to the buffers before every forward pass.
+        fitted, move = whole(self.fitted_scale).clone(), self.relative_offset
         # In float64, so that the last bits of a device's exp do not show.
         scale = (fitted * whole(self.relative_scale).double().asinh().exp()).float()
         if move is None:
