@@ -76,7 +76,7 @@ TEST_F(Refusal, NanOrInfinityInAWeight) {
 TEST_F(Refusal, OutputIsTheInput) {
   std::filesystem::create_symlink("good", path("soft"));
   std::filesystem::create_hard_link(path("good"), path("hard"));
-  for (const std::string name : {"good", "./good", "soft", "hard"}) {
+  for (const char* name : {"good", "./good", "soft", "hard"}) {
     expect_refusal(kQuantize + "--overwrite good " + name, 5, "is the input");
   }
 }
