@@ -197,6 +197,11 @@ SETTINGS = {
     "speech-encoder-decoder": {"encoder": {"model_type": "wav2vec2"}, "decoder": BERT_DECODER},
     "t5gemma2_encoder": text({"dropout_rate": 0.0}),
     "time_series_transformer": FORECAST,
+    # transformers raises if no attention layer is FP8, and the test skips the first and the last.
+    "unlimited_ocr": text(
+        {"num_hidden_layers": 3, "mlp_layer_types": ["dense", "sparse", "sparse"]}
+        | {"layer_types": ["reference_sliding_attention"] * 3}
+    ),
     "vision-encoder-decoder": {
         "encoder": {"model_type": "vit"},
         "decoder": {"model_type": "trocr"},
