@@ -81,6 +81,12 @@ Fit fit_of(const Family& family, const Names& matrices) {
   return {&family, strangers, absent.size()};
 }
 
+// The config beside a file may be another model's.
+bool mostly_fits(const Family& family, const Checkpoint& file) {
+  const Names matrices = matrices_of(file);
+  return 2 * fit_of(family, matrices).strangers.size() < matrices.size();
+}
+
 // GPT-2's Conv1D and GPTBigCode's linear layers have the same names. Where the tensors cannot tell
 // such families apart, a layer is converted only if it is a plain linear one in all of them.
 Family safest_of(std::span<const Fit> fits, const Names& matrices) {
@@ -146,10 +152,7 @@ Recognition recognize(const Checkpoint& checkpoint, const std::string& forced,
                                         "as llama, or generic");
   }
   if (const Family* family = family_named(families, model_type)) {
-    // The config beside a file may be another model's.
-    const Names matrices = matrices_of(checkpoint);
-    if (checkpoint.is_folder() ||
-        2 * fit_of(*family, matrices).strangers.size() < matrices.size()) {
+    if (checkpoint.is_folder() || mostly_fits(*family, checkpoint)) {
       return {model_type, By::kModelType, model_type, *family};
     }
     return by_tensors(checkpoint, "", families);
