@@ -8,18 +8,21 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
 file(READ "${digests_file}" digests)
 file(READ families/families.json families)
 file(READ families/generic.json generic)
-configure_file(built_in_goldens.cpp.in built_in_goldens.cpp @ONLY)
+configure_file(commands/built_in_goldens.cpp.in built_in_goldens.cpp @ONLY)
 configure_file(families/built_in_table.cpp.in built_in_table.cpp @ONLY)
 set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/built_in_table.cpp"
   PROPERTIES COMPILE_OPTIONS -Wno-overlength-strings)
 
 # Everything but the command line, so that the tests can link it.
 add_library(halquant_cli_core STATIC
-  band_quantizer.cpp bands.cpp check.cpp checkpoint.cpp compare.cpp conversion.cpp dequantize.cpp
-  files.cpp fp8_reader.cpp goldens.cpp index.cpp info.cpp interrupt.cpp json.cpp other_files.cpp
-  output_folder.cpp permissions.cpp plan.cpp progress.cpp quantize.cpp report.cpp safetensors.cpp
-  shard_writer.cpp skip_lists.cpp text.cpp values.cpp workers.cpp
-  families/family.cpp families/recognition.cpp families/table.cpp
+  checkpoint/checkpoint.cpp checkpoint/index.cpp checkpoint/other_files.cpp
+  checkpoint/output_folder.cpp checkpoint/safetensors.cpp checkpoint/shard_writer.cpp
+  commands/check.cpp commands/compare.cpp commands/dequantize.cpp commands/goldens.cpp
+  commands/info.cpp commands/quantize.cpp conversion/bands.cpp conversion/conversion.cpp
+  conversion/plan.cpp conversion/workers.cpp families/family.cpp families/recognition.cpp
+  families/table.cpp io/files.cpp io/interrupt.cpp io/json.cpp io/permissions.cpp io/text.cpp
+  report/progress.cpp report/report.cpp schemes/band_quantizer.cpp schemes/fp8_reader.cpp
+  schemes/skip_lists.cpp schemes/values.cpp
   "${CMAKE_CURRENT_BINARY_DIR}/built_in_goldens.cpp"
   "${CMAKE_CURRENT_BINARY_DIR}/built_in_table.cpp")
 target_link_libraries(halquant_cli_core
@@ -34,4 +37,4 @@ target_link_libraries(halquant_cli PRIVATE halquant_cli_core CLI11::CLI11)
 foreach(target halquant_cli_core halquant_cli)
   target_compile_options(${target} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
 endforeach()
-set_source_files_properties(values.cpp families/table.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(schemes/values.cpp families/table.cpp PROPERTIES COMPILE_OPTIONS -O3)

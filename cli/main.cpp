@@ -8,11 +8,11 @@
 #include <exception>
 #include <string>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/failure.h"
-#include "cli/interrupt.h"
-#include "cli/json_report.h"
-#include "cli/progress.h"
+#include "cli/io/interrupt.h"
+#include "cli/report/json_report.h"
+#include "cli/report/progress.h"
 
 namespace {
 

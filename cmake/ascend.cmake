@@ -2,7 +2,7 @@
 # chip, or an ordinary compiler for a simulation. docs/ascend.md describes the options.
 
 set(HALQUANT_PTO_INCLUDE_DIR "" CACHE PATH
-    "Holds Huawei's pto/pto-inst.hpp. If empty, simulations use the model in tests/ascend")
+    "Holds Huawei's pto/pto-inst.hpp. If empty, simulations use the model in tests/lowering/ascend")
 set(HALQUANT_PTO_COMPILER "${CMAKE_CXX_COMPILER}" CACHE STRING "Compiles the simulated kernels")
 set(HALQUANT_CANN_DIR "$ENV{ASCEND_HOME_PATH}" CACHE PATH "Where CANN is installed")
 
@@ -13,10 +13,10 @@ if(HALQUANT_HOST_BUILD)
     IMPORTED_LOCATION "${HALQUANT_HOST_BUILD}/generators/generate_for_ascend")
 else()
   add_library(halquant_ascend_backend OBJECT EXCLUDE_FROM_ALL
-    ascend/arithmetic.cpp ascend/backend.cpp ascend/chip.cpp ascend/cores.cpp ascend/flags.cpp
-    ascend/hazards.cpp ascend/lanes.cpp ascend/legalise.cpp ascend/lower.cpp ascend/memory.cpp
-    ascend/place.cpp ascend/print.cpp ascend/print_scalar.cpp ascend/register.cpp
-    ascend/tile_ir.cpp ascend/verify.cpp schedules/ascend.cpp)
+    lowering/ascend/arithmetic.cpp lowering/ascend/backend.cpp lowering/ascend/chip.cpp lowering/ascend/cores.cpp lowering/ascend/flags.cpp
+    lowering/ascend/hazards.cpp lowering/ascend/lanes.cpp lowering/ascend/legalise.cpp lowering/ascend/lower.cpp lowering/ascend/memory.cpp
+    lowering/ascend/place.cpp lowering/ascend/print.cpp lowering/ascend/print_scalar.cpp lowering/ascend/register.cpp
+    lowering/ascend/tile_ir.cpp lowering/ascend/verify.cpp schedules/ascend/schedule.cpp)
   target_link_libraries(halquant_ascend_backend PUBLIC halquant_generator_core)
   target_precompile_headers(halquant_ascend_backend REUSE_FROM halquant_generator_core)
   add_executable(generate_for_ascend EXCLUDE_FROM_ALL)
@@ -57,7 +57,7 @@ function(halquant_ascend_compiler target)
         -fwrapv -Dalways_inline=noinline -w -isystem "${pto}")
   else()
     # A kernel only calls the model, which is optimised apart.
-    set(model "${PROJECT_SOURCE_DIR}/tests/ascend/model")
+    set(model "${PROJECT_SOURCE_DIR}/tests/lowering/ascend/model")
     list(APPEND headers "${model}/pto/pto-inst.hpp" "${model}/machine.h")
     string(COMPARE EQUAL ${target_${target}_CHIP} a5 is_a5)
     set(command "${HALQUANT_PTO_COMPILER}" -std=c++17 -O0 -D__CPU_SIM -Wall -Wextra -Werror
@@ -97,9 +97,9 @@ function(halquant_link_ascend target)
 endfunction()
 
 add_library(halquant_pto_model STATIC EXCLUDE_FROM_ALL
-  "${PROJECT_SOURCE_DIR}/tests/ascend/model/core.cpp"
-  "${PROJECT_SOURCE_DIR}/tests/ascend/model/machine.cpp")
-target_include_directories(halquant_pto_model PUBLIC "${PROJECT_SOURCE_DIR}/tests/ascend/model")
+  "${PROJECT_SOURCE_DIR}/tests/lowering/ascend/model/core.cpp"
+  "${PROJECT_SOURCE_DIR}/tests/lowering/ascend/model/machine.cpp")
+target_include_directories(halquant_pto_model PUBLIC "${PROJECT_SOURCE_DIR}/tests/lowering/ascend/model")
 # Most of the suite's time goes into its loops, and it runs only where it is built.
 target_compile_options(halquant_pto_model PRIVATE -fno-strict-aliasing -fno-math-errno
   -fno-trapping-math $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:-march=native>)

@@ -14,8 +14,8 @@
 #include <string>
 #include <vector>
 
-#include "backend/backends.h"
-#include "backend/source_backend.h"
+#include "lowering/common/passes.h"
+#include "lowering/common/source_backend.h"
 
 namespace {
 

@@ -6,30 +6,30 @@ set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
 add_library(halquant_generator_core OBJECT
-  backend/barriers.cpp
-  backend/byte_pairs.cpp
-  backend/choices.cpp
-  backend/cpu.cpp
-  backend/cuda.cpp
-  backend/cuda_host.cpp
-  backend/cuda_prefetch.cpp
-  backend/division.cpp
-  backend/cuda_interior.cpp
-  backend/early_division.cpp
-  backend/eights.cpp
-  backend/halves.cpp
-  backend/ir.cpp
-  backend/lane_pairs.cpp
-  backend/prefetch.cpp
-  backend/ptx.cpp
-  backend/scalarize.cpp
-  backend/squares.cpp
-  backend/tables.cpp
-  backend/tile_loops.cpp
-  backend/x86.cpp
+  lowering/cuda/barriers.cpp
+  lowering/x86/byte_pairs.cpp
+  lowering/common/unswitch.cpp
+  lowering/cpu/masks.cpp
+  lowering/cuda/vectors.cpp
+  lowering/cuda/host.cpp
+  lowering/cuda/prefetch.cpp
+  lowering/cuda/division.cpp
+  lowering/cuda/interior.cpp
+  lowering/cpu/early_division.cpp
+  lowering/x86/sums_of_eight.cpp
+  lowering/x86/halves.cpp
+  lowering/common/ir.cpp
+  lowering/x86/lane_pairs.cpp
+  lowering/cpu/prefetch.cpp
+  lowering/cuda/ptx.cpp
+  lowering/cuda/scalarize.cpp
+  lowering/cpu/byte_transpose.cpp
+  lowering/cuda/tables.cpp
+  lowering/cpu/tile_loops.cpp
+  lowering/x86/instructions.cpp
   main.cpp
   numerics/codecs.cpp
-  schedules/arm.cpp
+  schedules/cpu/arm.cpp
   schedules/cpu/map.cpp
   schedules/cpu/row.cpp
   schedules/cpu/tile.cpp
@@ -38,7 +38,7 @@ add_library(halquant_generator_core OBJECT
   schedules/cuda/row_sum.cpp
   schedules/cuda/schedule.cpp
   schedules/cuda/tile.cpp
-  schedules/x86.cpp)
+  schedules/cpu/x86.cpp)
 target_include_directories(halquant_generator_core PUBLIC
   "${CMAKE_CURRENT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/runtime/include")
 target_link_libraries(halquant_generator_core PUBLIC Halide::Halide)

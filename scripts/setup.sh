@@ -87,7 +87,7 @@ install_browser() {
   install_python_packages requirements-browser.txt
 }
 
-# Becomes the program tools/$1.
+# Becomes the program bench/$1.
 run_tool() {
-  PYTHONPATH="$root${PYTHONPATH:+:$PYTHONPATH}" exec python3 -P -m "tools.$1" "${@:2}"
+  PYTHONPATH="$root${PYTHONPATH:+:$PYTHONPATH}" exec python3 -P -m "bench.$1" "${@:2}"
 }

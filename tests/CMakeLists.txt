@@ -22,12 +22,14 @@ target_link_libraries(halquant_test_support
 
 # Needs only tests/goldens at run time, so it can be copied to a machine with a GPU.
 add_executable(halquant_tests
-  abi_test.cpp affine_test.cpp arguments_test.cpp blockwise_test.cpp c_consumer.c codecs_test.cpp
-  cuda_test.cpp dequantize_test.cpp division_test.cpp fp8_quant_test.cpp goldens_test.cpp
-  huge_test.cpp kernels_test.cpp known_faults_test.cpp layouts_test.cpp process_test.cpp
-  property_test.cpp pypto_test.cpp qat_test.cpp
-  quantize_test.cpp rig_test.cpp rms_norm_test.cpp static_arguments_test.cpp
-  static_kernels_test.cpp sums_test.cpp targets_test.cpp threads_test.cpp ascend/runtime_test.cpp)
+  goldens/goldens_test.cpp lowering/ascend/runtime_test.cpp lowering/division_test.cpp
+  ops/affine_test.cpp ops/blockwise_test.cpp ops/codecs_test.cpp ops/dequantize_test.cpp
+  ops/fp8_quant_test.cpp ops/huge_test.cpp ops/kernels_test.cpp ops/known_faults_test.cpp
+  ops/layouts_test.cpp ops/property_test.cpp ops/pypto_test.cpp ops/qat_test.cpp
+  ops/quantize_test.cpp ops/rms_norm_test.cpp ops/static_kernels_test.cpp ops/sums_test.cpp
+  runtime/abi_test.cpp runtime/arguments_test.cpp runtime/c_consumer.c runtime/cuda_test.cpp
+  runtime/process_test.cpp runtime/static_arguments_test.cpp runtime/targets_test.cpp
+  runtime/threads_test.cpp support/rig_test.cpp)
 set_target_properties(halquant_tests PROPERTIES
   C_STANDARD 99 C_STANDARD_REQUIRED ON C_EXTENSIONS OFF)
 target_compile_definitions(halquant_tests PRIVATE HALQUANT_VERSION="${PROJECT_VERSION}")
@@ -35,7 +37,7 @@ target_compile_definitions(halquant_tests PRIVATE HALQUANT_VERSION="${PROJECT_VE
 # The loops over elements are in the libraries above. Optimising the tests would only slow the build.
 set_source_files_properties(support/goldens.cpp support/random_cases.cpp support/static_cases.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(division_test.cpp PROPERTIES COMPILE_OPTIONS -O2) # has its own loops
+set_source_files_properties(lowering/division_test.cpp PROPERTIES COMPILE_OPTIONS -O2) # has its own loops
 function(halquant_add_tests program filter)
   target_compile_options(${program} PRIVATE -O0)
   target_link_libraries(${program} PRIVATE halquant_test_support GTest::gtest_main)
@@ -46,18 +48,18 @@ endfunction()
 
 set(shared_answers "*AtFullSize/*")
 if(CMAKE_CROSSCOMPILING_EMULATOR)
-  include(arm/emulated.cmake)
+  include(lowering/arm/emulated.cmake)
   return()
 endif()
 halquant_add_tests(halquant_tests "-${shared_answers}")
 
-add_executable(halquant_ptx_tests ptx/kernels_test.cpp ptx/rules.cpp ptx/rules_test.cpp)
+add_executable(halquant_ptx_tests lowering/ptx/kernels_test.cpp lowering/ptx/rules.cpp lowering/ptx/rules_test.cpp)
 target_compile_definitions(halquant_ptx_tests PRIVATE HALQUANT_KERNEL_DIR="${HALQUANT_KERNEL_DIR}")
 halquant_add_tests(halquant_ptx_tests "*")
 
 find_package(Python REQUIRED COMPONENTS Interpreter)
 add_test(NAME Abi.MatchesTheRecord
-  COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/abi/check.py"
+  COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/runtime/abi/check.py"
           $<TARGET_FILE:halquant_shared> "${CMAKE_C_COMPILER}")
 
 add_test(NAME Readme.SupportTableFollowsTheManifest
@@ -69,8 +71,8 @@ add_test(NAME FullSize.OnEachTargetThatCanRun
   COMMAND halquant_tests "--gtest_filter=${shared_answers}")
 
 if(TARGET halquant_ascend_backend)
-  add_subdirectory(ascend)
+  add_subdirectory(lowering/ascend)
 endif()
 if(HALQUANT_BUILD_CLI)
-  add_subdirectory(cli)
+  add_subdirectory(converter/program)
 endif()

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <span>
 
-#include "cli/names.h"
+#include "cli/checkpoint/names.h"
 
 namespace cli {
 namespace {

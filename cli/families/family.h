@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "cli/reasons.h"
+#include "cli/conversion/reasons.h"
 
 namespace cli {
 

@@ -6,10 +6,10 @@
 #include <span>
 #include <vector>
 
+#include "cli/checkpoint/tensor_kinds.h"
 #include "cli/families/table.h"
-#include "cli/json.h"
-#include "cli/tensor_kinds.h"
-#include "cli/text.h"
+#include "cli/io/json.h"
+#include "cli/io/text.h"
 
 namespace cli {
 namespace {

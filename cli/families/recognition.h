@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "cli/checkpoint.h"
+#include "cli/checkpoint/checkpoint.h"
 #include "cli/families/family.h"
 
 namespace cli {

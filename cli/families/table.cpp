@@ -6,8 +6,8 @@
 #include <array>
 #include <stdexcept>
 
-#include "cli/json.h"
-#include "cli/text.h"
+#include "cli/io/json.h"
+#include "cli/io/text.h"
 
 namespace cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "backend/markers.h"
+#include "lowering/common/markers.h"
 
 namespace hq::gen {
 namespace {

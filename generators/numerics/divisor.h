@@ -1,10 +1,10 @@
 // A number that many others are divided by. Where division is slow they share its reciprocal, and
-// get the same bytes: backend/division.cpp says why.
+// get the same bytes: lowering/cuda/division.cpp says why.
 #pragma once
 
 #include <Halide.h>
 
-#include "backend/markers.h"
+#include "lowering/common/markers.h"
 #include "numerics/bits.h"
 
 namespace hq::gen {

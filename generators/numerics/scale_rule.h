@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "backend/markers.h"
+#include "lowering/common/markers.h"
 #include "numerics/bits.h"
 
 namespace hq::gen {

@@ -1,6 +1,6 @@
 // Affine fake quantization and its gradient. A channel is a whole block, or with `per_column` a few
 // neighbouring columns of every row.
-#include "kernel.h"
+#include "pipeline/kernel.h"
 
 namespace hq::gen {
 namespace {

@@ -1,6 +1,6 @@
 // Codes times their block's scale. A product of finite factors saturates.
-#include "kernel.h"
 #include "numerics/scale_rule.h"
+#include "pipeline/kernel.h"
 
 namespace hq::gen {
 namespace {

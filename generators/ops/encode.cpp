@@ -1,5 +1,5 @@
 // The saturating cast to a code format.
-#include "kernel.h"
+#include "pipeline/kernel.h"
 
 namespace hq::gen {
 namespace {

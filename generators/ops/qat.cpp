@@ -1,8 +1,8 @@
 // Fake quantization with a learned scale, and perhaps a learned offset, for each block; and its
 // gradients, by the straight-through estimator.
-#include "kernel.h"
 #include "numerics/divisor.h"
 #include "numerics/sum.h"
+#include "pipeline/kernel.h"
 
 namespace hq::gen {
 namespace {

@@ -1,7 +1,7 @@
 // Dynamic quantization: a scale for each block from its largest magnitude, then the codes.
 // With `transposed`, the same read of x also gives the result for its transpose.
-#include "kernel.h"
 #include "numerics/scale_rule.h"
+#include "pipeline/kernel.h"
 
 namespace hq::gen {
 namespace {

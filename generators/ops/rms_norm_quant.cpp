@@ -1,6 +1,6 @@
 // RMSNorm over each row, then a static scale and offset, then the codes.
-#include "kernel.h"
 #include "numerics/divisor.h"
+#include "pipeline/kernel.h"
 
 namespace hq::gen {
 namespace {

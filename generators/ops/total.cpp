@@ -1,5 +1,5 @@
 // The sum of each row: the second step of a sum over a whole tensor.
-#include "kernel.h"
+#include "pipeline/kernel.h"
 
 namespace hq::gen {
 namespace {

@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/backends.h"
+#include "lowering/common/passes.h"
 #include "schedules/knobs.h"
 
 namespace hq::gen {

@@ -1,6 +1,6 @@
-// Runs a generated kernel over a grid. generators/kernel.h is the other side of this calling
-// convention: a kernel takes its context, the width, the batch size, the first block,
-// the alignment, each extent, the operator's scalars, and then a buffer for each operand.
+// Runs a generated kernel over a grid. generators/pipeline/kernel.h is the other side of this
+// calling convention: a kernel takes its context, the width, the batch size, the first block, the
+// alignment, each extent, the operator's scalars, and then a buffer for each operand.
 #pragma once
 
 #include <halquant/halquant.h>

@@ -10,7 +10,7 @@ install_python_packages requirements-build.txt
 
 folder=$root/build/fuzz
 if [[ ! -f $folder/build.ninja ]]; then
-  cmake -S "$root/tests/fuzz" -B "$folder" -G Ninja -DCMAKE_CXX_COMPILER=clang++-19
+  cmake -S "$root/tests/converter/fuzz" -B "$folder" -G Ninja -DCMAKE_CXX_COMPILER=clang++-19
 fi
 cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 
@@ -19,8 +19,8 @@ for reader in safetensors json; do
   rm -rf "$corpus"
   mkdir "$corpus"
   if ! "$folder/fuzz_$reader" -seed=1 -runs=50000 -max_len=1024 -timeout=20 -reload=0 \
-    -dict="$root/tests/fuzz/tokens.dict" -artifact_prefix="$folder/$reader-" "$@" \
-    "$corpus" "$root/tests/fuzz/seeds/$reader" 2>"$log"; then
+    -dict="$root/tests/converter/fuzz/tokens.dict" -artifact_prefix="$folder/$reader-" "$@" \
+    "$corpus" "$root/tests/converter/fuzz/seeds/$reader" 2>"$log"; then
     tail -n 60 "$log" >&2
     exit 1
   fi

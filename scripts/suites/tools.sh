@@ -12,4 +12,4 @@ install_python_packages requirements-test.txt
 install_browser
 
 cd "$root"
-python -m pytest --quiet tests/tools "$@"
+python -m pytest --quiet tests/bench "$@"

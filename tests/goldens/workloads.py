@@ -1,6 +1,6 @@
 """The built-in workloads, with their results from the plain formulas.
 
-The tensors and operators here mirror harness/patterns.cpp and harness/*_operators.cpp.
+The tensors and operators here mirror bench/harness/patterns.cpp and harness/*_operators.cpp.
 """
 
 from collections import namedtuple

@@ -10,7 +10,7 @@
 #include <new>
 #include <tuple>
 
-#include "harness/cuda.h"
+#include "bench/harness/cuda.h"
 
 namespace support {
 namespace {

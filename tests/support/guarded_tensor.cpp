@@ -8,8 +8,8 @@
 #include <sstream>
 #include <vector>
 
-#include "harness/cuda.h"
-#include "harness/memory.h"
+#include "bench/harness/cuda.h"
+#include "bench/harness/memory.h"
 #include "tests/reference/codec.h"
 #include "tests/reference/parallel.h"
 

@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-#include "backend/ptx.h"
+#include "lowering/cuda/ptx.h"
 #include "numerics/bits.h"
 #include "schedules/schedule.h"
 

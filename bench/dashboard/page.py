@@ -1,0 +1,26 @@
+"""Builds the page, which holds its data, its code and the charting library."""
+
+import json
+import re
+from importlib import metadata
+from pathlib import Path
+
+from bench.results import Run
+
+HERE = Path(__file__).parent
+
+
+def _finite(value: object) -> object:
+    """A browser's JSON has no NaN, which a field that we do not read could hold."""
+    return json.loads(json.dumps(value), parse_constant=lambda _: None)
+
+
+def render(runs: list[Run]) -> str:
+    plotly = metadata.distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
+    parts = {
+        "@RUNS@": json.dumps(_finite(runs)).replace("<", "\\u003c"),  # No text can end the script.
+        "@PLOTLY@": Path(str(plotly)).read_text(encoding="utf-8"),
+        "@CHARTS@": (HERE / "charts.js").read_text(encoding="utf-8"),
+    }
+    template = (HERE / "page.html").read_text(encoding="utf-8")
+    return re.sub("|".join(parts), lambda marker: parts[marker[0]], template)

@@ -1,0 +1,37 @@
+#include "bench/harness/device.h"
+
+#include <cstdlib>
+
+namespace harness {
+namespace {
+
+bool can_run_on(hq_device device) {
+  const halquant::Context context(device);
+  const char* target = nullptr;
+  return hq_context_target(&context, &target) == HQ_OK;
+}
+
+}  // namespace
+
+std::optional<hq_device> forced_device() {
+  const char* target = std::getenv("HALQUANT_TARGET");
+  if (target == nullptr || *target == '\0') return std::nullopt;
+  hq_device device = halquant::kCpu;
+  if (const hq_status status = hq_target_device_type(target, &device.type); status != HQ_OK) {
+    throw halquant::Error(status, (std::string("HALQUANT_TARGET: ") + hq_last_error()).c_str());
+  }
+  static_cast<void>(halquant::Context(device).chosen_target());
+  return device;
+}
+
+std::vector<std::unique_ptr<Device>> open_devices() {
+  const std::optional<hq_device> forced = forced_device();
+  std::vector<std::unique_ptr<Device>> devices;
+  if (!forced || forced->type == HQ_CPU) devices.push_back(open_cpu());
+  if (forced ? forced->type == HQ_CUDA : can_run_on(halquant::cuda())) {
+    devices.push_back(open_cuda(halquant::cuda()));
+  }
+  return devices;
+}
+
+}  // namespace harness

@@ -1,0 +1,67 @@
+// Times every workload beside a copy. Benchmarks are named target/operator/dtype/shape:
+//
+//   halquant_bench --benchmark_filter='/quantize_row.*/bf16/' --benchmark_out=rows.json
+//
+// With --serve alone, it answers the requests of scripts/bench and scripts/tune instead.
+#include <benchmark/benchmark.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <string_view>
+#include <vector>
+
+#include "bench/program/benchmarks.h"
+#include "bench/program/server.h"
+
+namespace {
+
+// One line a benchmark.
+class CompactReporter : public benchmark::BenchmarkReporter {
+ public:
+  bool ReportContext(const Context& /*context*/) override {
+    std::printf("%-68s %9s %7s %9s %6s\n", "benchmark", "us", "GB/s", "copy GB/s", "share");
+    return true;
+  }
+
+  void ReportRuns(const std::vector<Run>& runs) override {
+    for (const Run& run : runs) {
+      const bool is_median = run.aggregate_name == "median";
+      if (!run.counters.contains("bytes")) continue;
+      if (run.run_type == Run::RT_Aggregate && !is_median) continue;
+      const double seconds = run.GetAdjustedRealTime() / 1e6;
+      const double copy_seconds = run.counters.at("copy_seconds").value;
+      const double gigabytes = run.counters.at("bytes").value / 1e9;
+      std::printf("%-68s %9.1f %7.1f %9.1f %5.1f%%%s\n", run.run_name.function_name.c_str(),
+                  seconds * 1e6, gigabytes / seconds, gigabytes / copy_seconds,
+                  100 * copy_seconds / seconds, is_median ? " median" : "");
+    }
+    std::fflush(stdout);
+  }
+};
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  benchmark::Initialize(&argc, argv);
+  const bool serves = argc == 2 && std::string_view(argv[1]) == "--serve";
+  if (!serves && benchmark::ReportUnrecognizedArguments(argc, argv)) return EXIT_FAILURE;
+
+  bench::Benchmarks benchmarks;
+  if (serves) {
+    bench::serve(benchmarks);
+    return EXIT_SUCCESS;
+  }
+  CompactReporter reporter;
+  bool failed = benchmark::RunSpecifiedBenchmarks(&reporter) == 0;
+  benchmark::Shutdown();
+  for (const bench::Benchmark& one : benchmarks.all()) {
+    if (one.failure.empty()) continue;
+    std::fprintf(stderr, "%s: %s\n", one.name.c_str(), one.failure.c_str());
+    failed = true;
+  }
+  return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "halquant_bench: %s\n", error.what());
+  return EXIT_FAILURE;
+}

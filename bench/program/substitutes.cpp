@@ -1,0 +1,86 @@
+#include "bench/program/substitutes.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <string_view>
+#include <utility>
+
+#define HQ_UNTUNED(target, name, function) extern "C" int function(void**);
+#include "kernels.inc"
+
+namespace bench {
+namespace {
+
+using Function = int (*)(void**);
+
+struct Untuned {
+  std::string_view target;
+  std::string_view kernel;
+  Function function;
+};
+
+// Only the name, the tasks and the function of a kernel matter once it has been chosen, and its
+// target to an observer, which the benchmarks have none of.
+Substitute make(const std::string& name, int tasks_a_thread, Function function) {
+  const auto kernels = hq::all_kernels();
+  const auto like = std::ranges::find(kernels, name, &hq::Kernel::name);
+  if (like == kernels.end()) throw std::invalid_argument("no kernel is named " + name);
+  return Substitute(new hq::Kernel{like->key, like->max_width, like->needs_alignment,
+                                   tasks_a_thread, like->name, function});
+}
+
+}  // namespace
+
+Substitute load_candidate(const std::string& kernel, const std::string& library,
+                          int tasks_a_thread) {
+  void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* function = handle == nullptr ? nullptr : dlsym(handle, "candidate_argv");
+  if (function == nullptr) throw std::runtime_error(dlerror());
+  return make(kernel, tasks_a_thread, reinterpret_cast<Function>(function));
+}
+
+std::vector<Substitute> untuned(const std::string& target,
+                                const std::vector<std::string>& kernels) {
+  static const std::vector<Untuned> all{
+#define HQ_UNTUNED(target, name, function) {#target, name, function},
+#include "kernels.inc"
+  };
+  std::vector<Substitute> found;
+  for (const Untuned& row : all) {
+    if (row.target == target && std::ranges::count(kernels, row.kernel) > 0) {
+      found.push_back(make(std::string(row.kernel), 0, row.function));
+    }
+  }
+  return found;
+}
+
+Substitution::Substitution(Rule rule) : rule_(std::move(rule)) {
+  current_ = this;
+  hq::substitute_kernel = [](const hq::Kernel* chosen) { return current_->rule_(chosen); };
+}
+
+Substitution::~Substitution() { hq::substitute_kernel = nullptr; }
+
+void Substitution::use(const std::vector<Substitute>& substitutes) {
+  rule_ = [substitutes](const hq::Kernel* chosen) {
+    for (const Substitute& substitute : substitutes) {
+      if (std::string_view(substitute->name) == chosen->name) return substitute.get();
+    }
+    return chosen;
+  };
+}
+
+std::vector<std::string> kernels_of(harness::Runner& runner, const harness::Workload& workload) {
+  static const hq::Kernel idle{{}, 0, false, 0, "", [](void**) { return 0; }};
+  std::vector<std::string> names;
+  const Substitution listening([&names](const hq::Kernel* chosen) {
+    names.emplace_back(chosen->name);
+    return &idle;
+  });
+  runner.rehearse(workload);
+  return names;
+}
+
+}  // namespace bench

@@ -1,0 +1,37 @@
+// The one list of what is benchmarked.
+#pragma once
+
+#include <vector>
+
+#include "bench/harness/workloads.h"
+
+namespace bench {
+
+enum class Group {
+  kMemory,     // Every operator, on a tensor far larger than the cache.
+  kDtypes,     // The main ones from other dtypes,
+  kShortRows,  // with short rows,
+  kRagged,     // and with ragged edges.
+  kUpstream,   // The shapes that other libraries test.
+  kSizes,      // From one row to ten times the usual size.
+  kThreads,    // On fewer than all threads.
+  kCall,       // So small that only the cost of a call counts.
+};
+
+const char* name_of(Group group);
+
+struct Entry {
+  Group group;
+  harness::Workload workload;
+};
+
+// The shape of the dynamic operators in Group::kMemory.
+harness::Shape usual_shape(hq_device_type device);
+
+// As many elements, in other rows.
+harness::Shape with_columns(harness::Shape shape, int64_t columns);
+
+// Each workload comes once, in the first group that it belongs to.
+std::vector<Entry> workload_list(hq_device_type device, int64_t all_threads);
+
+}  // namespace bench

@@ -1,0 +1,125 @@
+#include "lowering/cuda/ptx.h"
+
+#include <array>
+#include <regex>
+
+#include "lowering/cuda/tables.h"
+#include "numerics/bits.h"
+
+namespace hq::gen {
+namespace {
+
+struct Instruction {
+  const char* stand_in;      // Its name in LLVM and in PTX.
+  const char* ptx;           // $1 is the result, and the operands follow.
+  size_t operand_count = 2;  // Of the stand-in.
+
+  Expr operator()(std::vector<Expr> operands) const {
+    operands.resize(operand_count, operands[0]);
+    const std::string name = std::string("llvm.nvvm.") + stand_in + ".f";
+    return marker(Halide::Float(32), name.c_str(), operands);
+  }
+};
+
+// The conversions come first, in their order.
+constexpr std::array<Instruction, 10> kInstructions{{
+    {"div.rz", "{ .reg .b16 p; cvt.rn.satfinite.e4m3x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"},
+    {"div.rm", "{ .reg .b16 p; cvt.rn.satfinite.e5m2x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"},
+    {"div.rp.ftz",
+     "{ .reg .s32 p, q; cvt.rni.s32.f32 p, $2; cvt.rni.s32.f32 q, $3; "
+     "cvt.pack.sat.s8.s32.b32 $1, q, p, 0; }"},
+    // Only a quiet NaN has a top that tells it from an infinity.
+    {"fma.rp",
+     "{ .reg .b32 p, q; .reg .b16 l, h; .reg .b64 t, a, b; mov.u64 t, hif8_codes; "
+     "mov.b32 p, $2; shr.u32 p, p, 19; mad.wide.u32 a, p, 1, t; "
+     "mov.b32 q, $3; shr.u32 q, q, 19; mad.wide.u32 b, q, 1, t; "
+     "ld.global.nc.u8 l, [a]; ld.global.nc.u8 h, [b]; mad.lo.u16 l, h, 256, l; "
+     "cvt.u32.u16 $1, l; }",
+     3},
+    {"div.rp", "cvt.rn.bf16x2.f32 $1, $3, $2;"},
+    {"div.rz.ftz", "{ .reg .b16 p; cvt.u16.u32 p, $2; cvt.rn.f16x2.e4m3x2 $1, p; }"},
+    {"fma.rp.ftz",
+     "{ .reg .b32 p, q; .reg .b64 t, a, b; mov.u64 t, hif8_values; "
+     "mov.b32 p, $2; mad.wide.u32 a, p, 2, t; mov.b32 q, $3; mad.wide.u32 b, q, 2, t; "
+     "ld.global.nc.u16 p, [a]; ld.global.nc.u16 q, [b]; mad.lo.u32 $1, q, 65536, p; }",
+     3},
+    {"fma.rz", "{ .reg .f32 division; neg.f32 division, $4; fma.rn.f32 $1, $2, $3, division; }", 3},
+    {"fma.rm", "{ .reg .f32 division; neg.f32 division, $2; fma.rn.f32 $1, division, $3, $4; }", 3},
+    {"div.rm.ftz", "max.NaN.bf16x2 $1, $2, $3;"},
+}};
+constexpr const Instruction& kExcess = kInstructions[7];
+constexpr const Instruction& kShortfall = kInstructions[8];
+constexpr const Instruction& kPairMaximum = kInstructions[9];
+
+// Replaces the text `start` wherever the pattern `rest` follows it. A search for the whole pattern
+// would take a tenth of a kernel's generation.
+void replace_all(std::string& ptx, const std::string& start, const char* rest,
+                 const std::string& replacement) {
+  size_t at = ptx.find(start);
+  if (at == std::string::npos) return;
+  const std::regex pattern(rest);
+  for (; at != std::string::npos; at = ptx.find(start, at + 1)) {
+    std::cmatch match;
+    if (std::regex_search(ptx.c_str() + at + start.size(), ptx.c_str() + ptx.size(), match, pattern,
+                          std::regex_constants::match_continuous)) {
+      ptx.replace(at, start.size() + match.length(), match.format(replacement));
+    }
+  }
+}
+
+}  // namespace
+
+Expr convert_pair(Conversion conversion, const Expr& first, const Expr& second) {
+  using Halide::cast;
+  const Instruction& instruction = kInstructions.at(static_cast<size_t>(conversion));
+  if (conversion == Conversion::kHif8ToBf16) {
+    return to_bits(
+        instruction({from_bits(cast<uint32_t>(first)), from_bits(cast<uint32_t>(second))}));
+  }
+  if (conversion != Conversion::kE4m3ToF16) return to_bits(instruction({first, second}));
+  const Expr both = from_bits(cast<uint32_t>(first) | (cast<uint32_t>(second) << 8));
+  return to_bits(instruction({both, both}));
+}
+
+Expr pair_maximum(const Expr& left, const Expr& right) {
+  return to_bits(kPairMaximum({from_bits(left), from_bits(right)}));
+}
+
+Expr opaque(const Expr& word) { return marker(word.type(), "llvm.nvvm.move.i32", {word}); }
+
+Expr unfused_product(const Expr& left, const Expr& right) {
+  return marker(Halide::Float(32), "llvm.nvvm.mul.rn.f", {left, right});
+}
+
+Expr fused_excess(const Expr& left, const Expr& right, const Expr& other) {
+  return kExcess({left, right, other});
+}
+
+Expr fused_shortfall(const Expr& left, const Expr& right, const Expr& other) {
+  return kShortfall({left, right, other});
+}
+
+Expr prefetch_to_l2(const Expr& address) {
+  return Halide::Internal::Call::make(Halide::Int(32), "hq_prefetch", {address},
+                                      Halide::Internal::Call::Extern);
+}
+
+std::string finish_ptx(std::string ptx, int sm, int registers) {
+  for (const Instruction& instruction : kInstructions) {
+    replace_all(ptx, std::string(instruction.stand_in) + ".f32",
+                R"(\s+([%\w]+), ([%\w]+), ([%\w]+)(?:, ([%\w]+))?;)", instruction.ptx);
+  }
+  replace_all(ptx, ".extern .func", "[^;]*hq_prefetch[^;]*;", "");
+  replace_all(ptx, "{ // callseq", R"([^}]*\[param0(?:\+0)?\], (%\w+);[^}]*hq_prefetch[^}]*\}.*)",
+              "prefetch.global.L2 [$1];");
+  ptx.insert(ptx.find('\n', ptx.find(".address_size")) + 1, ptx_tables_for(ptx));
+  // Left to itself, the assembler saves registers by issuing loads one at a time.
+  ptx.insert(ptx.find("\n{", ptx.find(".entry")), "\n.maxnreg " + std::to_string(registers));
+  if (sm >= 89) {
+    replace_all(ptx, ".version ", R"([\d.]+\s+\.target sm_\d+)",
+                ".version 8.1\n.target sm_" + std::to_string(sm));
+  }
+  return ptx;
+}
+
+}  // namespace hq::gen

@@ -1,0 +1,116 @@
+#include "lowering/cuda/scalarize.h"
+
+#include "lowering/common/ir.h"
+#include "lowering/common/markers.h"
+#include "lowering/cuda/division.h"
+#include "lowering/cuda/ptx.h"
+
+namespace hq::gen {
+namespace {
+
+// Rebuilds one node from one lane of each of its operands.
+class LaneOfNode : public ir::IRMutator {
+ public:
+  LaneOfNode(Scalarizer& scalarizer, int lane) : scalarizer_(scalarizer), lane_(lane) {}
+
+  Expr rebuild(const Expr& node) { return IRMutator::mutate(node); }
+
+  using IRMutator::mutate;
+  Expr mutate(const Expr& operand) override {
+    return scalarizer_.lanes(operand)[operand.type().is_scalar() ? 0 : lane_];
+  }
+
+ private:
+  using IRMutator::visit;
+
+  Expr visit(const ir::Broadcast* op) override {
+    return scalarizer_.lanes(op->value)[lane_ % op->value.type().lanes()];
+  }
+
+  Expr visit(const ir::Ramp* op) override {
+    if (op->base.type().is_vector()) refuse("a ramp of vectors", op);
+    return mutate(op->base) + mutate(op->stride) * lane_;
+  }
+
+  Expr visit(const ir::Cast* op) override {
+    return ir::Cast::make(op->type.element_of(), mutate(op->value));
+  }
+
+  Expr visit(const ir::Reinterpret* op) override {
+    if (op->type.lanes() != op->value.type().lanes()) refuse("a change of lane count", op);
+    return ir::Reinterpret::make(op->type.element_of(), mutate(op->value));
+  }
+
+  Expr visit(const ir::VectorReduce* op) override { refuse("a vector reduction", op); }
+
+  Expr visit(const ir::Call* op) override {
+    std::vector<Expr> args;
+    args.reserve(op->args.size());
+    for (const Expr& arg : op->args) args.push_back(mutate(arg));
+    if (op->is_intrinsic(ir::Call::strict_mul)) return unfused_product(args[0], args[1]);
+    if (op->name == kQuotient) return quotient_from_reciprocal(args[0], args[1], args[2]);
+    if (op->name == kClamp) {
+      const Expr raised = marker(Halide::Float(32), "llvm.nvvm.fmax.nan.f", {args[0], args[1]});
+      return marker(Halide::Float(32), "llvm.nvvm.fmin.nan.f", {raised, args[2]});
+    }
+    if (op->name == "sqrt_f32") return marker(Halide::Float(32), "llvm.nvvm.sqrt.rn.f", args);
+    return ir::Call::make(op->type.element_of(), op->name, args, op->call_type);
+  }
+
+  Scalarizer& scalarizer_;
+  int lane_;
+};
+
+}  // namespace
+
+const Scalarizer::Lanes& Scalarizer::lanes(const Expr& expr) {
+  if (const auto known = known_.find(expr); known != known_.end()) return known->second;
+  return known_.emplace(expr, compute(expr)).first->second;
+}
+
+Scalarizer::Lanes Scalarizer::compute(const Expr& expr) {
+  if (Lanes loaded = load_lanes_(expr); !loaded.empty()) return loaded;
+  if (const auto* shuffle = expr.as<ir::Shuffle>()) return shuffled(*shuffle);
+  if (const ir::Call* call = as_marker(expr, kConvert)) return converted(*call);
+  if (const ir::Call* call = as_marker(expr, kCheckedQuotient)) {
+    const std::vector<Expr>& args = call->args;
+    if (args[0].type().is_vector() && args[1].as<ir::Broadcast>() == nullptr) {
+      refuse("the lanes of a vector must share their divisor", expr);
+    }
+    return divide_all(lanes(args[0]), lanes(args[1])[0], lanes(args[2])[0],
+                      ir::is_const_one(args[3]));
+  }
+  Lanes result(expr.type().lanes());
+  for (int lane = 0; lane < expr.type().lanes(); lane++) {
+    result[lane] = LaneOfNode(*this, lane).rebuild(expr);
+  }
+  return result;
+}
+
+Scalarizer::Lanes Scalarizer::shuffled(const ir::Shuffle& shuffle) {
+  Lanes joined;
+  for (const Expr& vector : shuffle.vectors) {
+    const Lanes& part = lanes(vector);
+    joined.insert(joined.end(), part.begin(), part.end());
+  }
+  Lanes result;
+  for (const int index : shuffle.indices) result.push_back(joined[index]);
+  return result;
+}
+
+Scalarizer::Lanes Scalarizer::converted(const ir::Call& call) {
+  const auto conversion = static_cast<Conversion>(ir::as_const_int(call.args[0]).value_or(0));
+  const Lanes& operands = lanes(call.args[1]);
+  const Halide::Type type = call.type.element_of();
+  Lanes result;
+  for (size_t lane = 0; lane < operands.size(); lane += 2) {
+    const Expr& second = operands[std::min(lane + 1, operands.size() - 1)];
+    const Expr pair = convert_pair(conversion, operands[lane], second);
+    result.push_back(Halide::cast(type, pair));
+    result.push_back(Halide::cast(type, pair >> type.bits()));
+  }
+  result.resize(operands.size());
+  return result;
+}
+
+}  // namespace hq::gen

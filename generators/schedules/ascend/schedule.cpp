@@ -1,0 +1,190 @@
+// Schedules for Ascend's vector cores. Parallel loops are shared among the cores, the innermost
+// loops are tile instructions, and a stage that is not inlined lives in the unified buffer.
+#include "schedules/ascend/schedule.h"
+
+#include "lowering/ascend/backend.h"
+#include "numerics/sum.h"
+
+namespace hq::gen {
+namespace {
+
+using Halide::RDom;
+using Halide::RVar;
+using Halide::Var;
+
+constexpr auto kWhole = Halide::TailStrategy::RoundUp;
+
+// 16 KiB a tile. The longest encoder then fits beside a staged block of 128x128.
+constexpr int kTileElements = 4096;
+// Rows of any length are taken 8 at a time, the fewest whose scales fill an aligned 32 bytes.
+constexpr int kWidestTile = kTileElements / 8;
+// The rows that share the parameters of a column map.
+constexpr int kColumnMapRows = 256;
+
+const Var row(ascend::kRowLoop), column(ascend::kColumnLoop);
+const Var chunk("chunk"), strip("strip"), band("band");
+
+Halide::Stage as_one_tile(Halide::Stage stage) { return stage.rename(i, column).rename(y, row); }
+
+// A task, which one core runs from start to end, is a band of rows of one block. It is taken in
+// strips of a tile's rows, and those in chunks of a tile's columns.
+class AscendSchedule : public Schedule {
+ protected:
+  AscendSchedule(const ScheduleRequest& request, int band_rows)
+      : space_(request.space),
+        is_narrow_(request.size_class.max_width > 0),
+        columns_(is_narrow_ ? request.size_class.max_width : kWidestTile),
+        rows_(kTileElements / columns_),
+        band_rows_(std::max(band_rows, rows_)) {
+    space_.width = is_narrow_ ? columns_ : round_up(space_.width, columns_);
+    space_.rows = round_up(space_.rows, band_rows_);
+  }
+
+  // `height` is what a band comes to in the output's own rows.
+  Func as_tasks(Func output, const Expr& width, int height) {
+    cover(output, {width, space_.blocks, space_.rows / band_rows_ * height, space_.batch});
+    output.split(y, band, y, height, kWhole).reorder(i, y, b, band);
+    output.parallel(b).parallel(band).parallel(z);
+    if (first_.defined()) return output.compute_with(first_, b);
+    return first_ = output;
+  }
+
+  Func in_tiles(Func func) const {
+    func.split(i, chunk, column, columns_, kWhole).split(y, strip, row, rows_, kWhole);
+    return func.reorder(column, row, chunk, strip);
+  }
+
+  Func per_task(const Func& func, int width, int height) {
+    return per_task_.emplace_back(with_extents(func, width, 1, height));
+  }
+
+  // A line of statistics is short enough to be one tile.
+  int width_of(Scope scope) const { return scope == Scope::kColumn ? columns_ : 1; }
+  int height_of(Scope scope) const { return scope == Scope::kRow ? band_rows_ : 1; }
+
+  Space space_;
+  bool is_narrow_;  // A block is one chunk.
+  int columns_;
+  int rows_;
+  int band_rows_;
+  Func first_;
+  std::vector<Func> per_task_;
+};
+
+// Maps, row maxima, row sums and tiles differ only in what a task works out before its elements.
+class BlockSchedule : public AscendSchedule {
+ public:
+  explicit BlockSchedule(const ScheduleRequest& request)
+      : AscendSchedule(request, request.pattern == Pattern::kTile ? kTileSide : 0) {}
+
+  // A long row is read again instead.
+  Func stage(const Func& input) override {
+    return is_narrow_ ? in_tiles(per_task(input, columns_, band_rows_)) : input;
+  }
+
+  Func largest_magnitude(const Func& bits, Scope scope) override {
+    Func magnitudes("magnitudes");
+    magnitudes(i, b, y, z) = magnitude(bits(i, b, y, z));
+    if (scope == Scope::kRow) {
+      return along_rows(is_narrow_ ? magnitudes : over_chunks(magnitudes), band_rows_);
+    }
+    const Func by_column = down_columns(magnitudes);
+    return scope == Scope::kColumn ? by_column : along_rows(by_column, 1);
+  }
+
+  // Each level of a run's tree adds the even and the odd lanes of the last.
+  Func sum(const Func& terms, const std::vector<Func>& /*per_vector*/) override {
+    const int run = std::min(columns_, kRunLength);
+    std::vector<Func> levels{terms};
+    for (int width = run / 2; width >= 1; width /= 2) {
+      Func level("level");
+      level(i, b, y, z) = sum_of_neighbours(levels.back(), 2);
+      levels.push_back(level);
+    }
+    const RDom chunks(0, space_.width / columns_);
+    Func running = running_total(levels.back(), chunks, columns_ / run);
+    as_one_tile(per_task(running, 1, rows_));
+    as_one_tile(running.update().reorder(i, y, chunks.x));
+    for (size_t level = 0; level < levels.size(); level++) {
+      as_one_tile(
+          with_extents(levels[level], columns_ >> level, 1, rows_).compute_at(running, chunks.x));
+    }
+    Func total("total");
+    total(i, b, y, z) = finished_total(running, terms.outputs());
+    return total;
+  }
+
+  void apply(const Stages& stages) override {
+    for (const Func& output : stages.elements) in_tiles(as_tasks(output, space_.width, band_rows_));
+    for (const Transposed& turned : stages.transposed) {
+      in_tiles(as_tasks(turned.output, space_.width, band_rows_));
+    }
+    for (const auto& [scope, output] : stages.statistics) {
+      as_one_tile(as_tasks(output, width_of(scope), height_of(scope)));
+    }
+    for (const Func& func : stages.parameters) as_one_tile(per_task(func, 1, band_rows_));
+    for (const auto& [scope, func] : stages.shared) {
+      as_one_tile(per_task(func, width_of(scope), height_of(scope)));
+    }
+    for (Func func : per_task_) func.compute_at(first_, b);
+  }
+
+ private:
+  static Func maximum(const std::string& name, const Expr& candidate) {
+    Func largest(name);
+    largest(i, b, y, z) = Halide::cast(candidate.type(), 0);
+    largest(i, b, y, z) = max(largest(i, b, y, z), candidate);
+    return largest;
+  }
+
+  // Lane by lane, so that a long row is reduced across the lanes only once.
+  Func over_chunks(const Func& values) {
+    const RDom chunks(0, space_.width / columns_);
+    Func largest = maximum("by_lane", values(chunks * columns_ + i, b, y, z));
+    as_one_tile(per_task(largest, columns_, rows_));
+    as_one_tile(largest.update().reorder(i, y, chunks.x));
+    return largest;
+  }
+
+  Func along_rows(const Func& values, int height) {
+    const RDom along(0, columns_);
+    Func largest = maximum("by_row", values(along, b, y, z));
+    as_one_tile(per_task(largest, 1, height));
+    largest.update().rename(along.x, RVar(ascend::kColumnLoop));
+    largest.update().split(y, strip, row, std::min(height, rows_), kWhole);
+    return largest;
+  }
+
+  Func down_columns(const Func& values) {
+    const RDom down(0, rows_, 0, band_rows_ / rows_);
+    Func largest = maximum("by_column", values(i, b, y * band_rows_ + down.y * rows_ + down.x, z));
+    as_one_tile(per_task(largest, columns_, 1));
+    largest.update().reorder(i, down.x, down.y).rename(i, column);
+    largest.update().rename(down.x, RVar(ascend::kRowLoop));
+    return largest;
+  }
+};
+
+// The parameters of a chunk's columns are worked out once, for all the strips of a band.
+class ColumnMapSchedule : public AscendSchedule {
+ public:
+  explicit ColumnMapSchedule(const ScheduleRequest& request)
+      : AscendSchedule(request, kColumnMapRows) {}
+
+  void apply(const Stages& stages) override {
+    in_tiles(as_tasks(stages.elements[0], space_.width, band_rows_));
+    first_.reorder(strip, chunk).parallel(chunk);
+    for (const Func& func : stages.parameters) {
+      as_one_tile(with_extents(func, columns_, 1, 1).compute_at(first_, chunk));
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Schedule> ascend_schedule(const ScheduleRequest& request) {
+  if (request.pattern == Pattern::kColumnMap) return std::make_unique<ColumnMapSchedule>(request);
+  return std::make_unique<BlockSchedule>(request);
+}
+
+}  // namespace hq::gen

@@ -1,0 +1,123 @@
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+import workloads
+from running import BUILD, script
+
+from bench import results
+from bench.peers import contest, peers
+from bench.peers.formulas import FORMULAS
+from bench.server import Refused, Server
+
+PROGRAM = BUILD / "bin/halquant_bench"
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server(PROGRAM, "x86_64") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def listed(server):
+    return server.ask("benchmarks")["benchmarks"]
+
+
+def test_every_operator_is_listed_large_and_tiny(listed):
+    for group in ("memory", "call"):
+        assert {w["operator"] for w in listed if w["group"] == group} == set(workloads.OPERATORS)
+    assert len({workload["name"] for workload in listed}) == len(listed)
+
+
+def test_only_hifloat8_has_no_peer():
+    missing = set(workloads.OPERATORS) - set(FORMULAS)
+    assert missing == {"quantize_row_hif8", "rms_norm_quant_hif8"}
+
+
+@pytest.mark.parametrize("shape", [(128, 256), (131, 387)], ids=str)
+@pytest.mark.parametrize("name", FORMULAS)
+def test_the_peers_compute_the_same_thing(name, shape):
+    operator = workloads.OPERATORS[name]
+    inputs = operator.inputs(workloads.values(torch.bfloat16, shape))
+    expected = list(operator.outputs(*inputs))
+    for function in (FORMULAS[name], peers.eager(name, inputs).function):
+        outputs = function(*inputs)
+        assert [output.dtype for output in outputs] == [output.dtype for output in expected]
+        # Only what depends on the order of a sum may differ, and then by little.
+        exact = 1 if name.startswith("qat") else 0 if name.startswith("rms") else len(outputs)
+        assert contest.count_differing(outputs[:exact], expected[:exact]) == 0
+        for found, wanted in zip(outputs[exact:], expected[exact:], strict=True):
+            error = found.double().flatten() - wanted.double().flatten()
+            assert error.norm() <= 2e-3 * wanted.double().norm()
+
+
+def test_a_wrong_value_of_ours_is_counted(server, listed, monkeypatch):
+    monkeypatch.setattr(contest, "PEERS", {})
+    workload = next(w for w in listed if w["group"] == "call" and w["operator"] == "fp8_quant")
+    scales, codes = server.ask("outputs", name=workload["name"])["attached"]
+    assert contest.run(workload, [scales, codes]) == (129, {"halquant": {"differing": 0}})
+    scales[0] ^= 1
+    scales[1] ^= 1
+    codes[77] ^= 0x80
+    assert contest.run(workload, [scales, codes]) == (129, {"halquant": {"differing": 2}})
+
+
+def test_a_peer_that_fails_is_reported_as_skipped(server, listed, monkeypatch):
+    monkeypatch.setattr(contest, "PEERS", {"broken": lambda *_: peers.Peer(lambda x: x.no_such)})
+    workload = next(w for w in listed if w["group"] == "call" and w["operator"] == "encode")
+    _, contenders = contest.run(workload, server.ask("outputs", name=workload["name"])["attached"])
+    assert contenders["broken"]["skipped"].startswith("AttributeError")
+
+
+def test_a_run_with_the_peers(tmp_path):
+    path = tmp_path / "a run.json"
+    script("bench", path, "--target", "x86_64", "--filter", "^call/.*/(encode|quantize_row_hif8)/")
+    run = results.load(path)
+    assert (run["name"], list(run["hardware"])) == ("a run", ["x86_64"])
+    assert run["versions"]["torch"] == torch.__version__.partition("+")[0]
+    hif8, encode = run["rows"]
+    assert hif8["contenders"]["torch.compile"] == {"skipped": "PyTorch has no HiFloat8"}
+    assert (encode["bytes"], encode["values"]) == (3 * 128, 128)
+    assert encode["kernels"] == ["encode_bf16_to_e4m3_any"]
+    assert encode["host_seconds"] > 0
+    assert list(encode["contenders"]) == ["halquant", "PyTorch eager", "torch.compile"]
+    assert all(
+        one["seconds"] > 0 and one["differing"] == 0 for one in encode["contenders"].values()
+    )
+    assert encode["contenders"]["torch.compile"]["vectorized"] is True
+
+
+@pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="no AVX2")
+def test_a_tuned_kernel_is_timed_beside_its_default():
+    table = (BUILD / "kernels/kernels.inc").read_text()
+    tuned = set(re.findall(r'HQ_UNTUNED\(avx2, "(\w+)"', table))
+    with Server(PROGRAM, "avx2") as server:
+        names = [w["name"] for w in server.ask("benchmarks")["benchmarks"] if w["group"] == "call"]
+        rows = [server.ask("time", name=name) for name in names[::5]]
+    has_default = ["untuned_seconds" in row for row in rows]
+    assert has_default == [bool(tuned & set(row["kernels"])) for row in rows]
+    assert any(has_default)
+
+
+def test_google_benchmark_flags_work(tmp_path):
+    out = tmp_path / "out.json"
+    flags = ["--benchmark_filter=^[^c].*/encode/bf16/1x128", f"--benchmark_out={out}"]
+    subprocess.run([PROGRAM, *flags], check=True, capture_output=True)
+    [row] = json.loads(out.read_text())["benchmarks"]
+    assert row["bytes"] == 3 * 128
+
+
+def test_refusals(tmp_path, server):
+    kept = tmp_path / "kept.json"
+    kept.write_text("mine")
+    assert "exists" in script("bench", kept, "--no-peers", code=1)
+    assert kept.read_text() == "mine"
+    assert "no workload matches nothing" in script("bench", "--list", "--filter=nothing", code=1)
+    assert "no regular expression" in script("bench", "--list", "--filter=(", code=2)
+    assert 'is "vax"' in script("bench", "--list", "--target=vax", code=1)
+    with pytest.raises(Refused, match="no benchmark is named nothing"):
+        server.ask("time", name="nothing")

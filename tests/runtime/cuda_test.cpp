@@ -1,0 +1,175 @@
+// What the library promises of CUDA beyond the bytes: streams, launches, graphs and contexts.
+#include "bench/harness/cuda.h"
+
+#include <latch>
+#include <thread>
+
+#include "tests/support/dynamic_cases.h"
+#include "tests/support/fixture.h"
+#include "tests/support/patterns.h"
+#include "tests/support/refusals.h"
+#include "tests/support/static_cases.h"
+
+namespace {
+
+using namespace support;
+using harness::cuda::call;
+using harness::cuda::Entry;
+
+using Handle = std::unique_ptr<void, void (*)(void*)>;
+
+const Shape kShapes[] = {{272, 512}, {131, 301}};
+
+Handle make_stream(hq_device device) {
+  constexpr unsigned kNonBlocking = 1;
+  harness::cuda::use(device);
+  void* stream = nullptr;
+  call(Entry<void**, unsigned>("cuStreamCreate"), &stream, kNonBlocking);
+  return {stream, [](void* handle) { Entry<void*>{"cuStreamDestroy_v2"}(handle); }};
+}
+
+// In this mode of capture, an allocation or a synchronisation on any thread is an error.
+Handle capture(Trial& trial) {
+  constexpr int kGlobalMode = 0;
+  void* graph = nullptr;
+  call(Entry<void*, int>("cuStreamBeginCapture_v2"), trial.context.stream, kGlobalMode);
+  EXPECT_EQ(trial.run(), HQ_OK) << hq_last_error();
+  call(Entry<void*, void**>("cuStreamEndCapture"), trial.context.stream, &graph);
+  return {graph, [](void* handle) { Entry<void*>{"cuGraphDestroy"}(handle); }};
+}
+
+std::vector<int> node_types(const Handle& graph) {
+  std::vector<void*> nodes(16);
+  size_t count = nodes.size();
+  call(Entry<void*, void**, size_t*>("cuGraphGetNodes"), graph.get(), nodes.data(), &count);
+  std::vector<int> types(std::min(count, nodes.size()));
+  for (size_t i = 0; i < types.size(); i++) {
+    call(Entry<void*, int*>("cuGraphNodeGetType"), nodes[i], &types[i]);
+  }
+  return types;
+}
+
+Handle instantiate(const Handle& graph) {
+  void* executable = nullptr;
+  call(Entry<void**, void*, uint64_t>("cuGraphInstantiateWithFlags"), &executable, graph.get(), 0);
+  return {executable, [](void* handle) { Entry<void*>{"cuGraphExecDestroy"}(handle); }};
+}
+
+void* current_context() {
+  void* context = nullptr;
+  call(Entry<void**>("cuCtxGetCurrent"), &context);
+  return context;
+}
+
+class Gpu : public TargetTest {};
+HQ_INSTANTIATE_ON(Gpu, cuda_targets());
+
+// Capture sees what the driver is given, not what the library reports. Work on any other stream
+// would run at once, and so touch the outputs. A sum over a whole tensor takes a second kernel.
+TEST_P(Gpu, ACallIsOneKernelOnTheCallersStream) {
+  constexpr int kKernelNode = 0;
+  const Handle stream = make_stream(context.device);
+  context.stream = stream.get();
+  for (const Shape& shape : {kShapes[0], kShapes[1], {3, 130, 256}}) {
+    for (const Case& test_case : every_operator(HQ_BF16, shape)) {
+      Trial trial(context, test_case);
+      check(trial);
+      const size_t launches = test_case.has("workspace") ? 2 : 1;
+      EXPECT_EQ(trial.kernels().size(), launches) << trial.description();
+      trial.load(test_case);
+      EXPECT_EQ(node_types(capture(trial)), std::vector(launches, kKernelNode))
+          << trial.description();
+      EXPECT_TRUE(trial.outputs_untouched()) << trial.description();
+    }
+  }
+}
+
+TEST_P(Gpu, AGraphReplaysOnChangedInput) {
+  const Handle stream = make_stream(context.device);
+  context.stream = stream.get();
+  for (const Shape& shape : kShapes) {
+    const std::vector<Case> first = every_operator(HQ_F16, shape, 1);
+    const std::vector<Case> second = every_operator(HQ_F16, shape, 100);
+    for (size_t i = 0; i < first.size(); i++) {
+      Trial trial(context, first[i]);
+      check(trial);  // loads the kernel
+      const Handle executable = instantiate(capture(trial));
+      for (const Case& replayed : {second[i], first[i]}) {
+        trial.load(replayed);
+        call(Entry<void*, void*>("cuGraphLaunch"), executable.get(), stream.get());
+        ASSERT_EQ(trial.faults(), "");
+      }
+    }
+  }
+}
+
+TEST_P(Gpu, AThreadWithNoCurrentContextMayCall) {
+  for (const Case& test_case : every_operator(HQ_F32, kShapes[0])) {
+    Trial trial(context, test_case);
+    std::jthread([&] { trial.run(); }).join();
+    ASSERT_EQ(trial.faults(), "");
+  }
+}
+
+// Under CTest these are the first calls of the process, so the kernels are loaded at the same time.
+TEST_P(Gpu, ManyThreadsMayCallOnStreamsOfTheirOwn) {
+  std::vector<Handle> streams;
+  std::vector<Trial> trials;
+  for (int copy = 0; copy < 2; copy++) {
+    for (const Case& test_case : every_operator(HQ_F16, {144, 80})) {
+      context.stream = streams.emplace_back(make_stream(context.device)).get();
+      trials.emplace_back(context, test_case);
+    }
+  }
+  std::latch ready(std::ssize(trials));
+  std::vector<std::jthread> callers;
+  callers.reserve(trials.size());
+  for (Trial& trial : trials) {
+    callers.emplace_back([&] {
+      ready.arrive_and_wait();
+      for (int round = 0; round < 20; round++)
+        EXPECT_EQ(trial.call(&trial.context, trial.tensors), HQ_OK);
+      EXPECT_EQ(current_context(), nullptr);
+    });
+  }
+  callers.clear();
+  for (const Trial& trial : trials) EXPECT_EQ(trial.faults(), "");
+}
+
+TEST_P(Gpu, TheCallersContextStaysCurrent) {
+  Trial trial(context, fp8_quant_case(normal(HQ_F32, kShapes[0])));
+  void* const before = current_context();
+  ASSERT_EQ(trial.run(), HQ_OK) << hq_last_error();
+  EXPECT_EQ(current_context(), before);
+  EXPECT_EQ(trial.faults(), "");
+}
+
+TEST_P(Gpu, AHostPointerIsRefused) {
+  for (const Case& test_case : every_operator(HQ_BF16, kShapes[0])) {
+    const Trial on_host(halquant::Context(), test_case);
+    for (const Operand& operand : test_case.operands) {
+      Trial trial(context, test_case);
+      trial.tensors.at(operand.name).data = on_host.tensors.at(operand.name).data;
+      expect_refusal(trial, HQ_ERROR_VALUE, operand.name);
+    }
+  }
+}
+
+TEST_P(Gpu, AnAbsentDeviceIsUnavailable) {
+  context.device.index = 1000;
+  const char* chosen = nullptr;
+  EXPECT_TRUE(failed_with(hq_context_target(&context, &chosen), HQ_ERROR_UNAVAILABLE, "1000"));
+}
+
+// The tall case that all targets run is too narrow for the aligned kernels.
+TEST_P(Gpu, MoreThan65535AlignedTilesDown) {
+  const auto make = [] { return every_dynamic_operator(HQ_BF16, {65535 * 128 + 144, 16}); };
+  check_once(once_for_all_targets(make));
+}
+
+TEST_P(Gpu, MoreThan65535TilesAcross) {
+  check_once(
+      once_for_all_targets([] { return every_dynamic_operator(HQ_BF16, {2, 65535 * 128 + 144}); }));
+}
+
+}  // namespace
