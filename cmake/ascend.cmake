@@ -2,7 +2,7 @@
 # chip, or an ordinary compiler for a simulation. docs/ascend.md describes the options.
 
 set(HALQUANT_PTO_INCLUDE_DIR "" CACHE PATH
-    "Holds Huawei's pto/pto-inst.hpp. If empty, simulations use the model in tests/lowering/ascend")
+    "Holds Huawei's pto/pto-inst.hpp. If empty, simulations use the tests' model of it")
 set(HALQUANT_PTO_COMPILER "${CMAKE_CXX_COMPILER}" CACHE STRING "Compiles the simulated kernels")
 set(HALQUANT_CANN_DIR "$ENV{ASCEND_HOME_PATH}" CACHE PATH "Where CANN is installed")
 
@@ -12,11 +12,8 @@ if(HALQUANT_HOST_BUILD)
   set_target_properties(generate_for_ascend PROPERTIES
     IMPORTED_LOCATION "${HALQUANT_HOST_BUILD}/generators/generate_for_ascend")
 else()
-  add_library(halquant_ascend_backend OBJECT EXCLUDE_FROM_ALL
-    lowering/ascend/arithmetic.cpp lowering/ascend/backend.cpp lowering/ascend/chip.cpp lowering/ascend/cores.cpp lowering/ascend/flags.cpp
-    lowering/ascend/hazards.cpp lowering/ascend/lanes.cpp lowering/ascend/legalise.cpp lowering/ascend/lower.cpp lowering/ascend/memory.cpp
-    lowering/ascend/place.cpp lowering/ascend/print.cpp lowering/ascend/print_scalar.cpp lowering/ascend/register.cpp
-    lowering/ascend/tile_ir.cpp lowering/ascend/verify.cpp schedules/ascend/schedule.cpp)
+  file(GLOB ascend_sources CONFIGURE_DEPENDS lowering/ascend/*.cpp schedules/ascend/*.cpp)
+  add_library(halquant_ascend_backend OBJECT EXCLUDE_FROM_ALL ${ascend_sources})
   target_link_libraries(halquant_ascend_backend PUBLIC halquant_generator_core)
   target_precompile_headers(halquant_ascend_backend REUSE_FROM halquant_generator_core)
   add_executable(generate_for_ascend EXCLUDE_FROM_ALL)

@@ -2,6 +2,7 @@
 #  - a generator program for each operator, so that a change to one regenerates that one alone;
 #  - a static library of kernels for each target, all gathered in `halquant_kernels`;
 #  - kernels.inc, the table of targets and kernels;
+#  - signatures/OPERATOR.h, the struct of its kernels' arguments;
 #  - for the benchmark and the tuner, `halquant_untuned` and commands.tsv.
 include("${CMAKE_CURRENT_LIST_DIR}/tuned.cmake")
 
@@ -11,13 +12,14 @@ set(HALQUANT_KERNEL_DIR "${PROJECT_BINARY_DIR}/kernels" CACHE INTERNAL "Generate
 
 set(halquant_known_targets "")
 set(halquant_built_targets "")
+set(halquant_operators "")
 set(halquant_table "")
 set(halquant_commands "")
 set(halquant_untuned_objects "")
 
 macro(halquant_target name)
-  cmake_parse_arguments(target_${name} "SIMULATED" "SCHEDULE;HALIDE;SM;EXTENDS;CHIP;VERIFIED" "FOR"
-                        ${ARGN})
+  cmake_parse_arguments(target_${name} "SIMULATED;WIDEST_ONLY"
+                        "SCHEDULE;HALIDE;SM;EXTENDS;CHIP;VERIFIED" "FOR" ${ARGN})
   list(APPEND halquant_known_targets ${name})
   if(("all" IN_LIST HALQUANT_TARGETS AND NOT target_${name}_CHIP)
      OR "${name}" IN_LIST HALQUANT_TARGETS)
@@ -116,29 +118,67 @@ macro(halquant_kernel target input output class)
          "${aligned}, ${tasks}, \"${kernel}\", halquant_${owner}_${kernel}_argv)\n")
 endmacro()
 
+# A family may be given in several calls, each a product of inputs, outputs and classes.
 function(halquant_family family)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "OPERATOR" "INPUTS;OUTPUTS;PARAMETERS;cpu;cuda;ascend")
   halquant_generator(${arg_OPERATOR})
-  string(APPEND halquant_table "HQ_FAMILY(${family})\n")
+  list(APPEND halquant_operators ${arg_OPERATOR})
+  if(NOT halquant_table MATCHES "HQ_FAMILY\\(${family}\\)")
+    string(APPEND halquant_table "HQ_FAMILY(${family})\n")
+  endif()
+
+  set(pairs "")
+  foreach(input IN LISTS arg_INPUTS)
+    set(outputs ${arg_OUTPUTS})
+    if(NOT outputs)
+      set(outputs ${input})
+    endif()
+    foreach(output IN LISTS outputs)
+      list(APPEND pairs ${input}_to_${output})
+      string(JOIN "," variant ${family} input=${input} output=${output} ${arg_PARAMETERS})
+      list(APPEND variants_of_${arg_OPERATOR} ${variant})
+    endforeach()
+  endforeach()
+
   foreach(target IN LISTS halquant_built_targets)
     set(ascend_sources "")
-    foreach(input IN LISTS arg_INPUTS)
-      set(outputs ${arg_OUTPUTS})
-      if(NOT outputs)
-        set(outputs ${input})
-      endif()
-      foreach(output IN LISTS outputs)
-        foreach(class IN LISTS arg_${target_${target}_SCHEDULE})
-          halquant_kernel(${target} ${input} ${output} ${class})
-        endforeach()
+    set(classes ${arg_${target_${target}_SCHEDULE}})
+    if(target_${target}_WIDEST_ONLY)
+      list(GET classes -1 classes)
+    endif()
+    foreach(pair IN LISTS pairs)
+      string(REPLACE "_to_" ";" pair ${pair})
+      foreach(class IN LISTS classes)
+        halquant_kernel(${target} ${pair} ${class})
       endforeach()
     endforeach()
     if(ascend_sources)
-      halquant_compile_ascend(${target} ${family} "${ascend_sources}")
+      list(GET pairs 0 first)
+      halquant_compile_ascend(${target} ${family}_from_${first} "${ascend_sources}")
     endif()
     set(target_${target}_OBJECTS "${target_${target}_OBJECTS}" PARENT_SCOPE)
   endforeach()
-  return(PROPAGATE halquant_table halquant_commands halquant_untuned_objects)
+  return(PROPAGATE halquant_table halquant_commands halquant_untuned_objects halquant_operators
+         variants_of_${arg_OPERATOR})
+endfunction()
+
+# The runtime is compiled again only if a header's text changes.
+function(halquant_add_signatures)
+  list(REMOVE_DUPLICATES halquant_operators)
+  file(MAKE_DIRECTORY "${HALQUANT_KERNEL_DIR}/signatures")
+  set(headers "")
+  foreach(operator IN LISTS halquant_operators)
+    set(header "${HALQUANT_KERNEL_DIR}/signatures/${operator}.h")
+    add_custom_command(
+      OUTPUT "${header}"
+      COMMAND generate_${operator} --signature ${operator} "${header}.new" ${variants_of_${operator}}
+      COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${header}.new" "${header}"
+      DEPENDS generate_${operator}
+      COMMENT "Generating signatures/${operator}.h"
+      VERBATIM)
+    list(APPEND headers "${header}")
+  endforeach()
+  add_custom_target(halquant_signatures DEPENDS ${headers})
 endfunction()
 
 function(halquant_finish_manifest)
@@ -148,7 +188,9 @@ function(halquant_finish_manifest)
     endif()
   endforeach()
 
+  halquant_add_signatures()
   add_library(halquant_kernels INTERFACE)
+  add_dependencies(halquant_kernels halquant_signatures)
   target_include_directories(halquant_kernels INTERFACE "${HALQUANT_KERNEL_DIR}")
   foreach(target IN LISTS halquant_built_targets)
     halquant_check_tuned(${target} "${halquant_table}")

@@ -1,51 +1,82 @@
-// Compiles one kernel:  GENERATOR SYMBOL OUTPUT_STEM HALIDE_TARGET [PARAMETER=VALUE]...
+// Compiles one kernel, or describes the arguments of many:
 //
-// It writes OUTPUT_STEM.o, and for CUDA OUTPUT_STEM.ptx. With HALQUANT_EMIT_LISTINGS in the
+//   OPERATOR SYMBOL OUTPUT_STEM HALIDE_TARGET [PARAMETER=VALUE]...
+//   --signature OPERATOR HEADER FAMILY[,PARAMETER=VALUE]...
+//
+// The first writes OUTPUT_STEM.o, and for CUDA OUTPUT_STEM.ptx. With HALQUANT_EMIT_LISTINGS in the
 // environment it also writes the lowered statement and the assembly, for reading. A program with a
 // source back end writes OUTPUT_STEM.cpp instead, for the parameter `chip`. With `list_knobs=true`
 // it only prints the knobs of the kernel's schedule.
 #include <Halide.h>
 
-#include <algorithm>
 #include <cstdlib>
 #include <exception>
 #include <fstream>
 #include <iostream>
+#include <map>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "lowering/common/passes.h"
 #include "lowering/common/source_backend.h"
+#include "signature.h"
 
 namespace {
 
 using Halide::OutputFileType;
+using Parameters = std::map<std::string, std::string>;
+using Words = std::span<const std::string>;
 
-void generate(const std::vector<std::string>& args) {
-  if (args.size() < 4) throw std::runtime_error("expected a generator, symbol, stem and target");
+// Assertions are compiled out, so a pipeline that Halide only warns about would be silently wrong.
+class FatalWarnings : public Halide::CompileTimeErrorReporter {
+  void warning(const char* message) override { error(message); }
+  [[noreturn]] void error(const char* message) override {
+    std::cerr << message << '\n';
+    std::_Exit(1);  // Halide reports from a destructor.
+  }
+};
+
+Parameters read_parameters(Words words) {
+  Parameters parameters;
+  for (const std::string& word : words) {
+    const size_t equals = word.find('=');
+    parameters[word.substr(0, equals)] = word.substr(equals + 1);
+  }
+  return parameters;
+}
+
+Halide::Internal::AbstractGeneratorPtr create(const std::string& name, const Halide::Target& target,
+                                              const Parameters& parameters) {
+  auto generator =
+      Halide::Internal::GeneratorRegistry::create(name, Halide::GeneratorContext(target));
+  if (!generator) throw std::runtime_error("no generator is named " + name);
+  for (const auto& [parameter, value] : parameters) {
+    if (parameter != "chip") generator->set_generatorparam_value(parameter, value);
+  }
+  return generator;
+}
+
+void write_signature(Words args) {
+  hq::gen::Signature signature;
+  for (const std::string& kernel : args.subspan(2)) {
+    const std::vector<std::string> words = Halide::Internal::split_string(kernel, ",");
+    const Parameters parameters = read_parameters(Words(words).subspan(1));
+    signature.add_kernel(words[0],
+                         create(args[0], Halide::get_host_target(), parameters)->arginfos());
+  }
+  std::ofstream(args[1]) << signature.header(args[0]);
+}
+
+void compile(Words args) {
   const std::string& stem = args[2];
   // The runtime checks the arguments, and provides the little that a kernel calls.
   const Halide::Target target(args[3] +
                               "-strict_float-large_buffers-user_context"
                               "-no_runtime-no_asserts-no_bounds_query");
-  const auto generator =
-      Halide::Internal::GeneratorRegistry::create(args[0], Halide::GeneratorContext(target));
-  if (!generator) throw std::runtime_error("no generator is named " + args[0]);
-  int sm = 0;
-  std::string chip;
-  for (size_t n = 4; n < args.size(); n++) {
-    const size_t equals = args[n].find('=');
-    const std::string name = args[n].substr(0, equals);
-    const std::string value = args[n].substr(equals + 1);
-    if (name == "chip") {
-      chip = value;
-      continue;
-    }
-    generator->set_generatorparam_value(name, value);
-    if (name == "sm") sm = std::stoi(value);
-  }
-
-  if (std::ranges::count(args, "list_knobs=true") > 0) {
+  const Parameters parameters = read_parameters(args.subspan(4));
+  const auto generator = create(args[0], target, parameters);
+  if (parameters.contains("list_knobs")) {
     generator->build_pipeline();
     return;
   }
@@ -56,17 +87,15 @@ void generate(const std::vector<std::string>& args) {
     files[OutputFileType::assembly] = stem + ".s";
   }
   Halide::Module module = generator->build_module(args[1]);
-  // The runtime passes all scalars before all buffers, wherever a generator declares them.
-  for (Halide::Internal::LoweredFunc& function : module.functions()) {
-    std::ranges::stable_partition(function.args, &Halide::Argument::is_scalar);
-  }
   if (hq::gen::source_backend != nullptr) {
-    const std::string source = hq::gen::source_backend->emit(module.functions().back(), chip);
+    const std::string source =
+        hq::gen::source_backend->emit(module.functions().back(), parameters.at("chip"));
     std::ofstream(stem + ".cpp") << source;
     return;
   }
   if (target.has_feature(Halide::Target::CUDA)) {
-    std::ofstream(stem + ".ptx") << hq::gen::finish_cuda_module(module, sm);
+    const std::string ptx = hq::gen::finish_cuda_module(module, std::stoi(parameters.at("sm")));
+    std::ofstream(stem + ".ptx") << ptx;
   }
   module.compile(files);
 }
@@ -75,7 +104,15 @@ void generate(const std::vector<std::string>& args) {
 
 int main(int argc, char** argv) {
   try {
-    generate({argv + 1, argv + argc});
+    FatalWarnings reporter;
+    Halide::set_custom_compile_time_error_reporter(&reporter);
+    const std::vector<std::string> args(argv + 1, argv + argc);
+    if (args.size() < 4) throw std::runtime_error("generators/main.cpp has the arguments");
+    if (args[0] == "--signature") {
+      write_signature(Words(args).subspan(1));
+    } else {
+      compile(args);
+    }
     return 0;
   } catch (const Halide::Error& error) {
     std::cerr << error.what() << '\n';

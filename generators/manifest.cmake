@@ -9,7 +9,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   halquant_target(neon_fp16 SCHEDULE cpu HALIDE arm-64-linux-arm_fp16 EXTENDS neon FOR f16
                   VERIFIED "under emulation, with qemu")
 else()
-  halquant_target(x86_64 SCHEDULE cpu HALIDE x86-64-linux
+  # Few machines lack AVX2, so this one has only the last size class of each family.
+  halquant_target(x86_64 SCHEDULE cpu HALIDE x86-64-linux WIDEST_ONLY
                   VERIFIED "on hardware")
   halquant_target(avx2 SCHEDULE cpu HALIDE x86-64-linux-sse41-avx-f16c-fma-avx2
                   VERIFIED "on hardware")
@@ -20,7 +21,7 @@ else()
                   VERIFIED "on hardware, an H100, and no older GPU")
   # Only the FP8 conversions are new, so the other kernels are shared.
   halquant_target(cuda_sm89 SCHEDULE cuda HALIDE x86-64-linux-cuda-cuda_capability_86 SM 89
-                  EXTENDS cuda_sm80 FOR e4m3 e5m2
+                  EXTENDS cuda_sm80 FOR e4m3 e5m2 mxfp8 nvfp4
                   VERIFIED "on hardware, an H100")
 endif()
 # Built only if HALQUANT_TARGETS names them. A simulation runs the same source on the CPU. Halide
@@ -32,13 +33,21 @@ foreach(chip IN ITEMS a2a3 a5)
 endforeach()
 
 set(floats f32 f16 bf16)
-set(formats e4m3 e5m2 hif8 int8)
-set(block_formats e4m3 e5m2)
+set(common_formats e4m3 int8)
+set(rare_formats e5m2 hif8)
+set(formats ${common_formats} ${rare_formats})
+set(tile_formats e4m3 e5m2)
+set(segment_formats mxfp8 mxfp4 nvfp4)
 
-# A family has a kernel for each input dtype, output dtype and size class of its schedule. A class
-# is the widest block that it takes, or `any`. CUDA classes need 16-byte alignment, unless they end
-# in `_unaligned`. The runtime takes the first class that fits.
+# A family has a kernel for each input, output and size class of its schedule. Inputs and outputs are
+# dtypes or formats of runtime/src/formats.h. A class is the widest block that it takes, or `any`.
+# CUDA classes need 16-byte alignment, unless they end in `_unaligned`. The runtime takes the first
+# class that fits.
 halquant_family(encode OPERATOR encode INPUTS ${floats} OUTPUTS ${formats}
+                ascend any
+                cpu any
+                cuda any any_unaligned)
+halquant_family(maximum OPERATOR maximum INPUTS ${floats} OUTPUTS f32
                 ascend any
                 cpu any
                 cuda any any_unaligned)
@@ -46,32 +55,49 @@ halquant_family(dequantize OPERATOR dequantize INPUTS ${formats} OUTPUTS ${float
                 ascend 128 any
                 cpu 32 any
                 cuda 64 any any_unaligned)
-halquant_family(quantize_rows OPERATOR quantize INPUTS ${floats} OUTPUTS ${formats}
+halquant_family(dequantize_segments OPERATOR dequantize INPUTS ${segment_formats} OUTPUTS ${floats}
+                ascend 128
+                cpu 128
+                cuda 128 128_unaligned)
+halquant_family(quantize_segments OPERATOR quantize INPUTS ${floats} OUTPUTS ${segment_formats}
+                ascend 128
+                cpu 128
+                cuda 128 128_unaligned)
+# Rows of 32 and 64 are attention's heads.
+halquant_family(quantize_rows OPERATOR quantize INPUTS ${floats} OUTPUTS ${common_formats}
                 ascend 128 any
                 cpu 32 64 128 any
                 cuda 32 64 128 any 128_unaligned any_unaligned)
-halquant_family(quantize_tiles OPERATOR quantize INPUTS ${floats} OUTPUTS ${block_formats}
+halquant_family(quantize_rows OPERATOR quantize INPUTS ${floats} OUTPUTS ${rare_formats}
+                ascend 128 any
+                cpu 128 any
+                cuda 128 any 128_unaligned any_unaligned)
+halquant_family(quantize_tiles OPERATOR quantize INPUTS ${floats} OUTPUTS ${tile_formats}
                 PARAMETERS tiles=true
                 ascend 128
-                cpu 32 64 128
-                cuda 32 64 128 128_unaligned)
+                cpu 128
+                cuda 128 128_unaligned)
 halquant_family(quantize_rows_and_transpose OPERATOR quantize
-                INPUTS ${floats} OUTPUTS ${block_formats}
+                INPUTS ${floats} OUTPUTS ${tile_formats}
                 PARAMETERS transposed=true
                 ascend 128
-                cpu 32 64 128
-                cuda 32 64 128 128_unaligned)
+                cpu 128
+                cuda 128 128_unaligned)
 halquant_family(quantize_tiles_and_transpose OPERATOR quantize
-                INPUTS ${floats} OUTPUTS ${block_formats}
+                INPUTS ${floats} OUTPUTS ${tile_formats}
                 PARAMETERS tiles=true transposed=true
                 ascend 128
                 cpu 128
                 cuda 128 128_unaligned)
 
-halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${floats} OUTPUTS ${formats}
+halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${floats} OUTPUTS ${common_formats}
                 ascend any
                 cpu 128 any
                 cuda 128 any any_unaligned)
+halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${floats} OUTPUTS ${rare_formats}
+                ascend any
+                cpu any
+                cuda any any_unaligned)
 
 # Without OUTPUTS, a kernel's output has the dtype of its input.
 foreach(direction IN ITEMS forward backward)

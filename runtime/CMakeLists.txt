@@ -11,17 +11,21 @@ add_library(halquant STATIC
   src/ops/affine.cpp
   src/ops/dequantize.cpp
   src/ops/encode.cpp
-  src/ops/fp8_quant_blockwise.cpp
+  src/ops/maximum.cpp
   src/ops/qat.cpp
+  src/ops/quantization.cpp
   src/ops/quantize.cpp
   src/ops/rms_norm_quant.cpp
   src/ops/scales.cpp
   src/overlap.cpp
+  src/piece.cpp
+  src/presets/fp8_quant.cpp
+  src/presets/fp8_quant_blockwise.cpp
   src/status.cpp
   src/targets.cpp
   src/tensor.cpp)
 add_library(halquant::halquant ALIAS halquant)
-target_include_directories(halquant PUBLIC include PRIVATE src)
+target_include_directories(halquant PUBLIC include PRIVATE src "${PROJECT_SOURCE_DIR}")
 target_compile_features(halquant INTERFACE cxx_std_20)
 # Only for the layout of halide_buffer_t: nothing of Halide is linked.
 target_include_directories(halquant SYSTEM PRIVATE "${HALQUANT_HALIDE_INCLUDE_DIR}")

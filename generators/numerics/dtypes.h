@@ -1,36 +1,18 @@
-// The element types. Kernels carry each as an unsigned integer of its size, because Halide's own
-// narrow floats lose NaN or do not compile for PTX.
+// Kernels carry each number as an unsigned integer, because Halide's own narrow floats lose NaN or
+// do not compile for PTX.
 #pragma once
 
 #include <Halide.h>
-#include <halquant/halquant.h>
 
-#include <map>
-#include <string>
+#include "runtime/src/formats.h"
 
 namespace hq::gen {
 
-// Numbered as in the C ABI, because some kernels take a dtype as an argument.
-enum class DType {
-  kF32 = HQ_F32,
-  kF16 = HQ_F16,
-  kBf16 = HQ_BF16,
-  kE4m3 = HQ_E4M3,
-  kE5m2 = HQ_E5M2,
-  kHif8 = HQ_HIF8,
-  kInt8 = HQ_INT8,
-  kInt32 = HQ_INT32,
-};
-
-inline std::map<std::string, DType> dtype_names() {
-  return {{"f32", DType::kF32},   {"f16", DType::kF16},   {"bf16", DType::kBf16},
-          {"e4m3", DType::kE4m3}, {"e5m2", DType::kE5m2}, {"hif8", DType::kHif8},
-          {"int8", DType::kInt8}};
+// Of an element of a buffer.
+inline Halide::Type storage_type(hq_dtype dtype) {
+  return Halide::UInt(8 * info(dtype).element_bytes());
 }
 
-inline Halide::Type storage_type(DType dtype) {
-  if (dtype == DType::kF32 || dtype == DType::kInt32) return Halide::UInt(32);
-  return Halide::UInt(dtype == DType::kF16 || dtype == DType::kBf16 ? 16 : 8);
-}
+inline bool is_paired(hq_dtype dtype) { return info(dtype).numbers_per_element() == 2; }
 
 }  // namespace hq::gen

@@ -36,16 +36,16 @@ inline Halide::Tuple sum_of_neighbours(const Func& terms, int count) {
   return Halide::Tuple(tree_sum(terms, i * count, count));
 }
 
-// The sum and the collected error of each part. Each point of `steps` takes `runs_a_step` runs. It
-// has one dimension, or two with the first inside the second.
-inline Func running_total(const Func& by_run, const Halide::RDom& steps, int runs_a_step) {
+// The sum and the collected error of each part. Each point of `steps` takes `runs_per_step` runs.
+// It has one dimension, or two with the first inside the second.
+inline Func running_total(const Func& by_run, const Halide::RDom& steps, int runs_per_step) {
   const size_t parts = by_run.outputs();
   Func running("running");
   running(i, b, y, z) = Halide::Tuple(std::vector<Expr>(2 * parts, 0.F));
   const Expr step = steps.dimensions() == 1 ? steps.x : steps.y * steps.x.extent() + steps.x;
   std::vector<Expr> state = parts_at(running, i);
-  for (int run = 0; run < runs_a_step; run++) {
-    const std::vector<Expr> terms = parts_at(by_run, step * runs_a_step + run);
+  for (int run = 0; run < runs_per_step; run++) {
+    const std::vector<Expr> terms = parts_at(by_run, step * runs_per_step + run);
     for (size_t part = 0; part < parts; part++) {
       const Expr before = state[2 * part];
       const Expr after = before + terms[part];
@@ -65,8 +65,7 @@ inline Halide::Tuple finished_total(const Func& running, size_t parts) {
     const Expr& sum = state[2 * part];
     const Expr& error = state[2 * part + 1];
     // After an overflow the error means nothing.
-    totals.push_back(
-        select(magnitude(to_bits(error)) < static_cast<int>(kInfinityBits), sum + error, sum));
+    totals.push_back(select(is_finite_float(error), sum + error, sum));
   }
   return Halide::Tuple(totals);
 }

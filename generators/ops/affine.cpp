@@ -1,11 +1,13 @@
 // Affine fake quantization and its gradient. A channel is a whole block, or with `per_column` a few
 // neighbouring columns of every row.
+//
+//   q  = rne(x * (1 / scale)) + zero_point; a float zero point is added before the rounding
+//   y  = (clamp(q, quant_min, quant_max) - zero_point) * scale
+//   dx = dy where that clamp changes nothing, and otherwise dy * 0
 #include "pipeline/kernel.h"
 
 namespace hq::gen {
 namespace {
-
-using Halide::cast;
 
 // For a dividend below 2^31. The multiplier depends only on the divisor, so it leaves all loops.
 Expr divide_by_invariant(const Expr& dividend, const Expr& divisor) {
@@ -15,7 +17,7 @@ Expr divide_by_invariant(const Expr& dividend, const Expr& divisor) {
                    shift);
 }
 
-class Affine : public Kernel<Affine> {
+class Affine : public KernelGenerator<Affine> {
  public:
   DirectionParam direction;
   Halide::GeneratorParam<bool> per_column{"per_column", false};
@@ -35,16 +37,16 @@ class Affine : public Kernel<Affine> {
   OutputTensor result{"result", kDims};
 
   void configure() {
-    x.set_type(storage_type(input));
-    result.set_type(storage_type(input));
-    if (direction.is_backward()) dy_ = add_input_tensor("dy", storage_type(input));
+    x.set_type(storage_type(input.dtype()));
+    result.set_type(storage_type(input.dtype()));
+    if (direction.is_backward()) dy_ = add_input_tensor("dy", storage_type(input.dtype()));
   }
 
   void generate() {
     const Func given = read_channel();
     const Func parameters = parameters_from(given);
     const Halide::Tuple channel(per_column ? parameters(i, b, 0, 0) : parameters(0, b, y, z));
-    const Expr value = codecs().decode(input, padded(x)(i, b, y, z));
+    const Expr value = codecs().decode(input.dtype(), padded(x)(i, b, y, z));
     const Expr q =
         codecs().round_to_integer(value * channel[kInverse] + channel[kBefore]) + channel[kAfter];
     // NaN goes to the lower bound.
@@ -57,10 +59,11 @@ class Affine : public Kernel<Affine> {
     stages.parameters = {parameters};
     Expr answer = (clamped - (channel[kBefore] + channel[kAfter])) * channel[kScale];
     if (direction.is_backward()) {
-      answer = codecs().decode(input, padded(*dy_)(i, b, y, z)) * select(clamped == q, 1.F, 0.F);
+      answer =
+          codecs().decode(input.dtype(), padded(*dy_)(i, b, y, z)) * select(clamped == q, 1.F, 0.F);
       stages.streamed.push_back(*dy_);
     }
-    stages.elements = {define_elements(result, codecs().encode_result(input, answer))};
+    stages.elements = {define_elements(result, codecs().encode_result(input.dtype(), answer))};
     finish(*make_schedule(per_column ? Pattern::kColumnMap : Pattern::kMap, space()), stages);
   }
 
@@ -69,18 +72,18 @@ class Affine : public Kernel<Affine> {
 
   // Its scale and its zero point.
   Func read_channel() {
-    const auto read = [&](AnyTensor& tensor, const std::vector<DType>& dtypes, const Expr& fixed) {
+    const auto read = [&](AnyTensor& tensor, const std::vector<hq_dtype>& dtypes,
+                          const Expr& fixed) {
       if (!per_column)
-        return select(tensor.dtype == 0, fixed, number(tensor, dtypes, block_exists()));
+        return select(tensor.is_present(), number(tensor, dtypes, block_exists()), fixed);
       const Expr run = divide_by_invariant((first_block + b) * width + i, channel_width);
       const Expr channel = run - divide_by_invariant(run, channels) * channels;
       return number(tensor, dtypes, i < columns_of(values, b),
                     cast<int64_t>(channel) * tensor.bits.dim(0).stride());
     };
     Func given("given");
-    given(i, b, y, z) = {
-        read(scale, {DType::kF32}, fixed_scale),
-        read(zero_point, {DType::kInt32, DType::kF32, DType::kF16}, fixed_zero_point)};
+    given(i, b, y, z) = {read(scale, {HQ_F32}, fixed_scale),
+                         read(zero_point, {HQ_INT32, HQ_F32, HQ_F16}, fixed_zero_point)};
     return given;
   }
 

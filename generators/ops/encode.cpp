@@ -1,25 +1,60 @@
-// The saturating cast to a code format.
+// The saturating cast, under one factor for the whole tensor:
+//
+//   code = encode(x / factor), or encode(x * factor), or with no factor encode(x)
+#include "numerics/divisor.h"
 #include "pipeline/kernel.h"
 
 namespace hq::gen {
 namespace {
 
-class Encode : public Kernel<Encode> {
+class Encode : public KernelGenerator<Encode> {
  public:
+  Input<bool> divides{"divides"};
   InputTensor x{"x", kDims};
+  AnyTensor factor{"factor"};
+  AnyTensor factor_copy{"factor_copy"};  // Written by also_store_if(), which saves a launch.
   OutputTensor codes{"codes", kDims};
 
   void configure() {
-    x.set_type(storage_type(input));
-    codes.set_type(storage_type(output));
+    x.set_type(storage_type(input.dtype()));
+    codes.set_type(storage_type(output.dtype()));
   }
 
   void generate() {
-    const Expr value = codecs().decode(input, padded(x)(i, b, y, z));
+    const Func parameters = read_factor();
+    const Halide::Tuple parts(parameters(0, b, y, z));
+    const Expr value = codecs().decode(input.dtype(), padded(x)(i, b, y, z));
+    const Expr product = value * parts[kMultiplier];
+    // On a GPU a branch would hold back the loads, and cost more than a step that changes nothing.
+    const Expr scaled =
+        division_is_slow()
+            ? Divisor(parts[kDivisor], parts[kReciprocal]).divide(product, TinyQuotients::kSignOnly)
+            : uniform_select(divides, value / parts[kDivisor], product);
+
     Stages stages;
     stages.streamed = {x};
-    stages.elements = {define_elements(codes, codecs().encode(output, value))};
-    finish(*make_schedule(Pattern::kMap, space()), stages);
+    stages.parameters = {parameters};
+    stages.divides = true;
+    stages.elements = {define_elements(codes, codecs().encode_result(output.dtype(), scaled))};
+    Space covered = space();
+    covered.width = max(covered.width, 1);  // An empty tensor has a factor too.
+    finish(*make_schedule(Pattern::kMap, covered), stages);
+  }
+
+ private:
+  enum Part { kMultiplier, kDivisor, kReciprocal };
+
+  Func read_factor() {
+    const Expr given = select(factor.is_present(), plain_nan(only_number(factor, {HQ_F32})), 1.F);
+    const Expr divisor = select(divides, given, 1.F);
+    std::vector<Expr> parts{select(divides, 1.F, given), divisor};
+    if (division_is_slow()) parts.push_back(Divisor::reciprocal_of(divisor));
+    set_layout(factor_copy.bits, kAnyStrides);
+    parts.back() = also_store_if(parts.back(), y < 1 && b < 1 && factor_copy.is_present(),
+                                 to_bits(given), factor_copy.bits(0, 0, 0, 0));
+    Func parameters("parameters");
+    parameters(i, b, y, z) = Halide::Tuple(parts);
+    return parameters;
   }
 };
 

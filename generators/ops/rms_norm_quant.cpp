@@ -1,14 +1,15 @@
 // RMSNorm over each row, then a static scale and offset, then the codes.
+//
+//   code = encode((x / sqrt(mean(x * x) + epsilon) * gamma + beta) / scale + offset)
 #include "numerics/divisor.h"
 #include "pipeline/kernel.h"
 
 namespace hq::gen {
 namespace {
 
-class RmsNormQuant : public Kernel<RmsNormQuant> {
+class RmsNormQuant : public KernelGenerator<RmsNormQuant> {
  public:
   Input<float> epsilon{"epsilon"};
-  Input<bool> has_beta{"has_beta"};
   InputTensor x{"x", kDims};
   AnyTensor gamma{"gamma"};
   AnyTensor beta{"beta"};
@@ -17,19 +18,19 @@ class RmsNormQuant : public Kernel<RmsNormQuant> {
   OutputTensor codes{"codes", kDims};
 
   void configure() {
-    x.set_type(storage_type(input));
-    codes.set_type(storage_type(output));
+    x.set_type(storage_type(input.dtype()));
+    codes.set_type(storage_type(output.dtype()));
   }
 
   void generate() {
     const auto schedule = make_schedule(Pattern::kRowSum, space());
-    const Expr value = codecs().decode(input, padded(x)(i, b, y, z));
+    const Expr value = codecs().decode(input.dtype(), padded(x)(i, b, y, z));
     Func squares("squares");
     squares(i, b, y, z) = value * value;
     const Expr mean = schedule->sum(squares, {})(0, b, y, z) / Halide::cast<float>(width);
     Func rstd("rstd");
     // An infinite sum would give 0, and so a row of plausible codes.
-    const Expr is_finite = magnitude(to_bits(mean)) < static_cast<int>(kInfinityBits);
+    const Expr is_finite = is_finite_float(mean);
     rstd(i, b, y, z) =
         from_bits(select(is_finite, to_bits(1.F / sqrt(mean + epsilon)), u32(kNanBits)));
 
@@ -37,14 +38,14 @@ class RmsNormQuant : public Kernel<RmsNormQuant> {
     const Halide::Tuple parts(quantizer(0, b, y, z));
     const Divisor divisor(parts[kScale], division_is_slow() ? parts[kReciprocal] : Expr());
     const Expr weighted = (value * rstd(0, b, y, z)) * per_column(gamma);
-    const Expr normed = uniform_select(has_beta, weighted + per_column(beta), weighted);
+    const Expr normed = uniform_select(beta.is_present(), weighted + per_column(beta), weighted);
     const Expr scaled = divisor.divide(normed, TinyQuotients::kSignOnly) + parts[kOffset];
     Stages stages;
     stages.streamed = {x};
     stages.shared = {{Scope::kRow, rstd}};
     stages.parameters = {quantizer};
     stages.divides = true;
-    stages.elements = {define_elements(codes, codecs().encode_result(output, scaled))};
+    stages.elements = {define_elements(codes, codecs().encode_result(output.dtype(), scaled))};
     finish(*schedule, stages);
   }
 
@@ -52,8 +53,8 @@ class RmsNormQuant : public Kernel<RmsNormQuant> {
   enum Part { kScale, kOffset, kReciprocal };
 
   Func read_quantizer() {
-    const Expr step = only_number(scale, {DType::kF32, DType::kF16, DType::kBf16});
-    const Expr shift = only_number(offset, {DType::kInt8, DType::kF32, DType::kF16, DType::kBf16});
+    const Expr step = only_number(scale, {HQ_F32, HQ_F16, HQ_BF16});
+    const Expr shift = only_number(offset, {HQ_INT8, HQ_F32, HQ_F16, HQ_BF16});
     std::vector<Expr> parts{step, shift};
     // A tiny quotient is too small for a code, and vanishes in any offset but one nearly as small.
     const Expr hides_tiny = shift == 0.F || abs(shift) >= kTinyQuotient * 0x1p26F;
@@ -65,12 +66,12 @@ class RmsNormQuant : public Kernel<RmsNormQuant> {
 
   Expr per_column(AnyTensor& tensor) const {
     set_layout(tensor.bits, kDenseColumns);
-    const auto as = [&](DType dtype) {
+    const auto as = [&](hq_dtype dtype) {
       return codecs().decode(dtype,
                              load_if(inside(), tensor.bits(i, 0, 0, 0), storage_type(dtype)));
     };
-    if (input == DType::kF32) return as(input);
-    return uniform_select(tensor.is(DType::kF32), as(DType::kF32), as(input));
+    if (input.dtype() == HQ_F32) return as(input.dtype());
+    return uniform_select(tensor.is(HQ_F32), as(HQ_F32), as(input.dtype()));
   }
 };
 

@@ -2,7 +2,9 @@
 //
 // Every Func and buffer has the same four coordinates: column `i` of block `b` of row `y` of matrix
 // `z`. A Func that does not vary along `i` is used at i = 0, and one that has a single value for
-// each tile of 128 rows counts tiles in `y`.
+// each tile of 128 rows counts tiles in `y`. Formats with small blocks are taken 128 columns at a
+// time, so that a vector may span several: there a block has segments, which such a Func counts in
+// `i`.
 #pragma once
 
 #include <Halide.h>
@@ -13,6 +15,8 @@
 #include <vector>
 
 #include "lowering/common/passes.h"
+#include "runtime/src/formats.h"
+#include "schedules/grids.h"
 #include "schedules/knobs.h"
 
 namespace hq::gen {
@@ -22,11 +26,6 @@ using Halide::Func;
 
 inline const Halide::Var i("i"), b("b"), y("y"), z("z");
 constexpr int kDims = 4;
-
-constexpr int kTileSide = 128;
-
-// The runtime gives a column map no wider blocks.
-constexpr int kMaxColumnMapWidth = 1024;
 
 enum class Pattern {
   kMap,         // Each element depends on itself and on parameters of its block.
@@ -54,9 +53,9 @@ struct Stages {
   std::vector<Halide::ImageParam> streamed;     // The large inputs.
   std::vector<Halide::ImageParam> by_products;  // Large outputs that the terms of a sum write.
   std::vector<Func> parameters;                 // Read from small tensors, an element at a time.
-  Func gathered;                                // In a column map, this does that reading for them.
-  std::vector<Scoped> shared;                   // Computed once, and used by many elements.
-  std::vector<Func> elements;                   // Outputs laid out as the input is.
+  Func gathered;               // If they vary along i, this does that reading for them.
+  std::vector<Scoped> shared;  // Computed once, and used by many elements.
+  std::vector<Func> elements;  // Outputs laid out as the input is.
   std::vector<Transposed> transposed;
   std::vector<Scoped> statistics;  // Small outputs, with any strides.
   bool divides = false;            // Whether each element may take a division.
@@ -89,6 +88,10 @@ class Schedule {
     throw std::logic_error("this access pattern has no maximum");
   }
 
+  // The columns that each `i` of that maximum stands for, or 0 for a whole block. With fewer than a
+  // segment has, its maximum is repeated, so that each of a team of threads has its own.
+  virtual int columns_per_maximum() const { return 0; }
+
   // The sum over a block of each part of `terms`, in the order of numerics/sum.h. The terms are
   // zero outside the block, and use `per_vector`. They may have by-products, so each is computed
   // once, in a dense vector.
@@ -97,7 +100,7 @@ class Schedule {
   }
 
   // Whether the source of a Transposed is kept as it lies, so that other stages can read it.
-  virtual bool stores_codes_to_turn() const { return false; }
+  virtual bool keeps_codes_to_transpose() const { return false; }
 
   virtual void apply(const Stages& stages) = 0;
 
@@ -109,10 +112,12 @@ class Schedule {
 struct ScheduleRequest {
   Pattern pattern;
   Space space;
-  Expr value_rows;  // Any further rows of the space are padding.
+  Expr value_rows;    // Any further rows of the space are padding.
+  int segment_width;  // 0 if blocks have no segments.
   SizeClass size_class;
   Halide::Target target;
   int input_bytes;  // Of an element of the large inputs.
+  bool widens_bf16;
   bool encodes_in_bytes;
   std::shared_ptr<Knobs> knobs;
 };

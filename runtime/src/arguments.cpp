@@ -9,14 +9,7 @@
 namespace hq {
 namespace {
 
-std::string one_of(std::span<const hq_dtype> dtypes) {
-  std::string choices;
-  for (size_t n = 0; n < dtypes.size(); n++) {
-    if (n > 0) choices += n + 1 < dtypes.size() ? ", " : " or ";
-    choices += hq_dtype_name(dtypes[n]);
-  }
-  return choices;
-}
+std::string one_of(std::span<const hq_dtype> dtypes) { return list_choices(dtypes, hq_dtype_name); }
 
 bool is_contiguous(const hq_tensor& tensor) {
   const hq_tensor dense = contiguous(tensor.dtype, tensor.device, Shape(tensor));
@@ -59,6 +52,13 @@ void check_shape(const char* name, const hq_tensor& tensor, const Shape& expecte
   if (Shape(tensor) != expected) {
     fail(HQ_ERROR_VALUE, name, " has shape ", Shape(tensor), "; it must be ", expected);
   }
+}
+
+const hq_tensor& check_is_number(const char* name, const hq_tensor& tensor) {
+  if (std::count(tensor.sizes, tensor.sizes + tensor.rank, 1) != tensor.rank) {
+    fail(HQ_ERROR_VALUE, name, " has shape ", Shape(tensor), "; it must have one element");
+  }
+  return tensor;
 }
 
 void check_finite(const char* name, float value) {
@@ -117,6 +117,16 @@ const hq_tensor& Arguments::add(const char* name, const hq_tensor* given,
          Shape(std::span(tensor.strides, tensor.rank)), "; an output must not overlap itself");
   }
   return tensor;
+}
+
+hq_tensor Arguments::workspace(const char* name, const hq_tensor* tensor, int64_t size) {
+  if (tensor == nullptr && size == 0) return {};
+  output(name, tensor, kF32Only, Layout::kRows);
+  if (tensor->rank != 1 || tensor->sizes[0] < size) {
+    fail(HQ_ERROR_VALUE, name, " has shape ", Shape(*tensor), "; it must be ", Shape{size},
+         " or longer");
+  }
+  return *tensor;
 }
 
 hq_context Arguments::finish() const {

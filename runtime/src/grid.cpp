@@ -3,7 +3,17 @@
 #include <algorithm>
 #include <utility>
 
+#include "generators/schedules/grids.h"
+
 namespace hq {
+namespace {
+
+// A stride along which no step is taken may be any number.
+int64_t step_of(const hq_tensor& tensor, int dim) {
+  return size_from_end(tensor, dim) > 1 && !is_empty(tensor) ? stride_from_end(tensor, dim) : 0;
+}
+
+}  // namespace
 
 Extent Extent::of(int64_t columns, int64_t rows, int64_t width) {
   const int64_t blocks = ceil_div(columns, width);
@@ -27,56 +37,64 @@ void join_rows(std::initializer_list<hq_tensor*> tensors) {
 
 Grid::Grid(const hq_tensor& values, int64_t width, int64_t blocks)
     : width_(blocks == 1 ? size_from_end(values, 0) : width), dims_(std::max(values.rank, 3)) {
-  add_extent({size_from_end(values, 0) - (blocks - 1) * width, {blocks, size_from_end(values, 1)}});
+  extents_[extent_count_++] = {size_from_end(values, 0) - (blocks - 1) * width,
+                               {blocks, size_from_end(values, 1)}};
   for (int dim = kBatchDim; dim < dims_; dim++) batch_sizes_[dim] = size_from_end(values, dim);
 }
 
 Grid Grid::for_map(const hq_tensor& values) {
-  // On a GPU a block is one vector for each of a few threads. On a CPU it only has to be short
-  // enough for a long row to be shared out.
-  const bool on_gpu = values.device.type == HQ_CUDA;
+  const GridChoices& choices = grids_for(values.device.type);
   const int64_t columns = size_from_end(values, 0);
-  if (columns <= (on_gpu ? 512 : 32768)) return {values, columns, columns > 0 ? 1 : 0};
-  const int64_t width = on_gpu ? 128 : 4096;
-  return {values, width, ceil_div(columns, width)};
+  if (columns <= choices.longest_map_row) return {values, columns, columns > 0 ? 1 : 0};
+  return {values, choices.map_width, ceil_div(columns, choices.map_width)};
 }
 
 Grid Grid::for_column_map(const hq_tensor& values) {
-  const int64_t width = values.device.type == HQ_CUDA ? 256 : 1024;
+  const int64_t width = grids_for(values.device.type).column_map_width;
   return {values, width, ceil_div(size_from_end(values, 0), width)};
 }
 
-Operand& Grid::add(const hq_tensor& tensor, int64_t column_stride, int64_t block_stride) {
-  Operand& operand = operands_.at(operand_count_++);
+OperandId Grid::add(const hq_tensor& tensor, int64_t column_stride, int64_t block_stride,
+                    Operand::Kind kind) {
+  const OperandId id{static_cast<int>(operand_count_++)};
+  Operand& operand = (*this)[id];
   operand.data = static_cast<std::byte*>(tensor.data);
-  operand.element_bytes = element_bytes(tensor);
-  if (hq::is_empty(tensor)) return operand;
+  operand.dtype = tensor.dtype;
+  operand.kind = kind;
+  if (hq::is_empty(tensor)) return id;
   operand.column_stride = column_stride;
   operand.strides[kBlockDim] = block_stride;
   for (int dim = kRowDim; dim < dims_; dim++) {
-    operand.strides[dim] = size_from_end(tensor, dim) > 1 ? stride_from_end(tensor, dim) : 0;
+    operand.strides[dim] = step_of(tensor, dim) * info(tensor.dtype).numbers_per_element();
   }
-  return operand;
+  return id;
 }
 
-void Grid::add_dense(const hq_tensor& tensor) {
-  add(tensor, 1, width_).kind = Operand::Kind::kDense;
+OperandId Grid::dense(const hq_tensor& tensor) {
+  return add(tensor, 1, width_, Operand::Kind::kDense);
 }
 
-Operand& Grid::add_per_block(const hq_tensor& tensor) {
-  return add(tensor, 0, size_from_end(tensor, 0) > 1 ? stride_from_end(tensor, 0) : 0);
+OperandId Grid::per_block(const hq_tensor& tensor, int64_t per_block) {
+  const int64_t stride = step_of(tensor, 0);
+  return add(tensor, per_block > 1 ? stride : 0,
+             size_from_end(tensor, 0) > per_block ? stride * per_block : 0, Operand::Kind::kSmall);
 }
 
-Operand& Grid::add_per_column(const hq_tensor& tensor) {
-  const int64_t columns = size_from_end(tensor, 0);
-  const int64_t stride = columns > 1 && !hq::is_empty(tensor) ? stride_from_end(tensor, 0) : 0;
-  return add(tensor, stride, columns > width_ ? stride * width_ : 0);
+OperandId Grid::per_column(const hq_tensor& tensor, Operand::Kind kind) {
+  const int64_t stride = step_of(tensor, 0);
+  return add(tensor, stride, size_from_end(tensor, 0) > width_ ? stride * width_ : 0, kind);
 }
 
-Operand& Grid::add_shared(const hq_tensor& tensor) {
-  Operand& operand = add(tensor, size_from_end(tensor, 0) > 1 ? stride_from_end(tensor, 0) : 0, 0);
-  operand.strides = {};
-  return operand;
+OperandId Grid::shared(const hq_tensor* tensor, Operand::Kind kind) {
+  if (tensor == nullptr) return {};
+  const OperandId id = add(*tensor, step_of(*tensor, 0), 0, kind);
+  (*this)[id].strides = {};
+  return id;
+}
+
+void Grid::set_extent(OperandId id, const Extent& extent) {
+  (*this)[id].extent = static_cast<uint8_t>(extent_count_);
+  extents_.at(extent_count_++) = extent;
 }
 
 bool Grid::is_empty() const {
@@ -91,7 +109,7 @@ bool Grid::is_empty() const {
 bool Grid::is_plain(int dim) const {
   if (dim == kBlockDim && extents_[0].last_width != width_) return false;
   return std::ranges::none_of(operands(), [&](const Operand& operand) {
-    return operand.packed_dim == dim || (dim == kRowDim && operand.counts_tiles);
+    return operand.jumps.longest(dim) != 0 || (dim == kRowDim && operand.counts_tiles);
   });
 }
 
@@ -153,37 +171,53 @@ void Grid::merge_from(int first) {
   dims_ = std::max(live, kBatchDim + 1);
 }
 
+// A kernel counts its rows from the start of its piece, so its jumps are right only from there.
+void Grid::keep_tiles_of_rows_whole() {
+  if (!is_plain(kRowDim)) rows_per_step_ = kTileSide;
+}
+
 void Grid::merge_map() {
-  if (std::ranges::any_of(operands(), &Operand::counts_tiles)) rows_a_step_ = kTileSide;
+  keep_tiles_of_rows_whole();
   can_divide_steps_ = true;
   merge_from(kBlockDim);
 }
 
-// A kernel works out its columns' parameters each time that it runs, so it should see many rows.
 void Grid::merge_column_map() {
-  rows_a_step_ = 256;
+  rows_per_step_ = kColumnMapRowsPerRun;
   merge_from(kRowDim);
 }
 
-// A CPU works on a group of neighbouring blocks at a time, and a GPU on a group of rows.
 void Grid::merge_rows(hq_device_type device_type) {
   merge_from(kBlockDim);
   const bool more_blocks = size(kBlockDim) > size(kRowDim);
-  if (device_type == HQ_CUDA ? more_blocks : !more_blocks && size(kBlockDim) < 8) {
+  if (grids_for(device_type).groups_blocks ? !more_blocks && size(kBlockDim) < kFullGroup
+                                           : more_blocks) {
     exchange_blocks_and_rows();
   }
   has_lone_blocks_ = device_type == HQ_CPU && size(kBlockDim) == 1;
 }
 
+// These kernels take neighbouring blocks together on every device.
+void Grid::merge_segments(hq_device_type device_type) {
+  keep_tiles_of_rows_whole();
+  merge_from(kBlockDim);
+  if (grids_for(device_type).groups_blocks &&
+      size(kBlockDim) < std::min(kFullGroup, size(kRowDim))) {
+    exchange_blocks_and_rows();
+  }
+}
+
 void Grid::merge_tiles() {
-  rows_a_step_ = kTileSide;
+  rows_per_step_ = kTileSide;
   merge_from(kBatchDim);
 }
 
-std::optional<Grid> Grid::turn_blocks_into_rows() {
+std::optional<Grid> Grid::make_blocks_rows() {
   std::optional<Grid> last;
-  if (rows_a_step_ > 1 || size(kBlockDim) <= size(kRowDim)) return last;
-  const auto is_packed = [](const Operand& operand) { return operand.packed_dim >= 0; };
+  if (rows_per_step_ > 1 || size(kBlockDim) <= size(kRowDim)) return last;
+  const auto is_packed = [](const Operand& operand) {
+    return operand.jumps.longest(kBlockDim) != 0;
+  };
   if (extent_count_ == 1 && extents_[0].last_width != width_ &&
       std::ranges::none_of(operands(), is_packed)) {
     last = *this;
@@ -191,7 +225,7 @@ std::optional<Grid> Grid::turn_blocks_into_rows() {
     set_size(kBlockDim, size(kBlockDim) - 1);
     extents_[0].last_width = width_;
     for (Operand& operand : std::span(last->operands_.data(), operand_count_)) {
-      operand.data += size(kBlockDim) * operand.strides[kBlockDim] * operand.element_bytes;
+      operand.data += operand.bytes_to(kBlockDim, size(kBlockDim));
     }
   }
   exchange_blocks_and_rows();

@@ -8,14 +8,13 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <initializer_list>
 #include <optional>
 
 #include "tensor.h"
 
 namespace hq {
-
-constexpr int kTileSide = 128;
 
 constexpr int kBlockDim = 0;
 constexpr int kRowDim = 1;
@@ -24,7 +23,31 @@ constexpr int kMaxDims = HQ_MAX_RANK + 2;
 constexpr int kMaxOperands = 8;
 constexpr int kMaxExtents = 3;
 
-// One tensor, with its strides along the grid's dimensions.
+// What the address of a scale gains, beyond its strides, at each multiple of a power of two. That
+// gives the higher bits of a coordinate a stride of their own.
+struct Jumps {
+  int64_t every_4_columns = 0;
+  int64_t every_4_blocks = 0;
+  int64_t every_4_rows = 0;
+  int64_t every_32_rows = 0;
+  int64_t every_128_rows = 0;
+
+  // Their sum up to `index`.
+  int64_t until(int dim, int64_t index) const {
+    if (dim == kBlockDim) return index / 4 * every_4_blocks;
+    if (dim != kRowDim) return 0;
+    return index / 4 * every_4_rows + index / 32 * every_32_rows + index / 128 * every_128_rows;
+  }
+
+  // 0 if there is none.
+  int64_t longest(int dim) const {
+    if (dim != kRowDim) return dim == kBlockDim ? std::abs(every_4_blocks) : 0;
+    return std::max({std::abs(every_4_rows), std::abs(every_32_rows), std::abs(every_128_rows)});
+  }
+};
+
+// One tensor, with its strides along the grid's dimensions. They count numbers, of which a pair of
+// 4-bit codes is two.
 struct Operand {
   enum class Kind : uint8_t {
     kSmall,       // Read or written an element at a time.
@@ -33,12 +56,24 @@ struct Operand {
   };
 
   std::byte* data = nullptr;
-  int element_bytes = 0;
+  hq_dtype dtype = 0;
   Kind kind = Kind::kSmall;
-  bool counts_tiles = false;  // Its row stride steps over 128 rows.
-  int packed_dim = -1;        // Along it, four byte-sized entries share an element.
+  bool counts_tiles = false;  // It has a row for each 128 rows, and so has the kernel's Func.
+  uint8_t extent = 0;         // Its place in the grid's.
   int64_t column_stride = 0;
   std::array<int64_t, kMaxDims> strides{};
+  Jumps jumps;
+
+  int64_t bytes_to(int dim, int64_t index) const {
+    if (dim == kRowDim && counts_tiles) index /= kTileSide;
+    const int64_t numbers = index * strides[dim] + jumps.until(dim, index);
+    return info(dtype).bits < 8 ? numbers / 2 : numbers * (info(dtype).bits / 8);
+  }
+};
+
+// Names an operand to a kernel. By default there is none.
+struct OperandId {
+  int index = -1;
 };
 
 // How far a tensor reaches. Only the last block of a row may be narrower than the others.
@@ -62,38 +97,38 @@ class Grid {
   static Grid for_map(const hq_tensor& values);
   static Grid for_column_map(const hq_tensor& values);
 
-  // Operands are added in the order of the kernel's buffers, inputs first.
+  // Each of these adds an operand.
 
-  // A tensor of the shape of `values`.
-  void add_dense(const hq_tensor& tensor);
-  // A tensor with an entry for each block. Its last dimension counts blocks, or has size 1.
-  Operand& add_per_block(const hq_tensor& tensor);
+  // A tensor of the shape of `values`, or of pairs of them.
+  OperandId dense(const hq_tensor& tensor);
+  // A tensor with an entry for each block, or `per_block` of them. Its last dimension counts those,
+  // or has size 1.
+  OperandId per_block(const hq_tensor& tensor, int64_t per_block = 1);
   // A tensor with an entry for each column.
-  Operand& add_per_column(const hq_tensor& tensor);
+  OperandId per_column(const hq_tensor& tensor, Operand::Kind kind = Operand::Kind::kSmall);
   // A tensor that every block sees whole: one number, or a vector that the kernel indexes itself.
-  Operand& add_shared(const hq_tensor& tensor);
-  void add_absent() { operands_.at(operand_count_++) = {}; }
-  void repeat_last() {
-    operands_.at(operand_count_) = operands_[operand_count_ - 1];
-    operand_count_++;
-  }
+  // It may be NULL.
+  OperandId shared(const hq_tensor* tensor, Operand::Kind kind = Operand::Kind::kSmall);
 
-  // A padded output. The kernel covers the largest of the extents.
-  void add_extent(const Extent& extent) { extents_.at(extent_count_++) = extent; }
+  Operand& operator[](OperandId id) { return operands_.at(id.index); }
+
+  // For a padded output. The kernel covers the largest of the extents.
+  void set_extent(OperandId id, const Extent& extent);
 
   // Each joins the dimensions that every operand steps through evenly, as far as the kernel's
   // access pattern allows, and arranges them as its schedule likes them.
   void merge_map();
   void merge_column_map();
   void merge_rows(hq_device_type device_type);
+  void merge_segments(hq_device_type device_type);
   void merge_tiles();
 
   // For kernels that take several rows at a time: many blocks of few rows become many rows. A
   // narrower last block would prevent that, so it is returned as a grid of its own.
-  std::optional<Grid> turn_blocks_into_rows();
+  std::optional<Grid> make_blocks_rows();
 
   int64_t width() const { return width_; }
-  int64_t rows_a_step() const { return rows_a_step_; }  // A kernel may start at any multiple.
+  int64_t rows_per_step() const { return rows_per_step_; }  // A kernel may start at any multiple.
   // Whether it may also cover a mere part of one step.
   bool can_divide_steps() const { return can_divide_steps_; }
   // Whether a kernel that takes blocks in groups would mostly work on padding.
@@ -110,7 +145,9 @@ class Grid {
   std::span<const Extent> extents() const { return {extents_.data(), extent_count_}; }
 
  private:
-  Operand& add(const hq_tensor& tensor, int64_t column_stride, int64_t block_stride);
+  OperandId add(const hq_tensor& tensor, int64_t column_stride, int64_t block_stride,
+                Operand::Kind kind);
+  void keep_tiles_of_rows_whole();
   bool is_plain(int dim) const;
   bool can_merge(int inner) const;
   void set_size(int dim, int64_t size);
@@ -119,7 +156,7 @@ class Grid {
   void exchange_blocks_and_rows();
 
   int64_t width_;
-  int64_t rows_a_step_ = 1;
+  int64_t rows_per_step_ = 1;
   bool can_divide_steps_ = false;
   bool has_lone_blocks_ = false;
   int dims_;

@@ -35,17 +35,22 @@ const Kernel* (*substitute_kernel)(const Kernel* chosen) = nullptr;
 
 std::span<const Kernel> all_kernels() { return kKernels; }
 
-const Kernel& choose_kernel(const KernelKey& key, int64_t width, bool aligned) {
+const Kernel& choose_kernel(const KernelKey& key, int64_t width, bool aligned, Prefer prefer) {
   static constinit Lazy<const std::vector<const Kernel*>> index;
-  const auto& sorted = index.get(sorted_kernels);
-  for (const Kernel* kernel : std::ranges::equal_range(sorted, key, {}, key_of)) {
+  const Kernel* chosen = nullptr;
+  for (const Kernel* kernel :
+       std::ranges::equal_range(index.get(sorted_kernels), key, {}, key_of)) {
     if ((kernel->max_width == 0 || width <= kernel->max_width) &&
         (aligned || !kernel->needs_alignment)) {
-      return substitute_kernel == nullptr ? *kernel : *substitute_kernel(kernel);
+      chosen = kernel;
+      if (prefer == Prefer::kNarrowest) break;
     }
   }
-  fail(HQ_ERROR_UNSUPPORTED, "this target has no kernel from ", DTypeName{key.input}, " to ",
-       DTypeName{key.output}, " for blocks of ", width, " elements");
+  if (chosen == nullptr) {
+    fail(HQ_ERROR_UNSUPPORTED, "this target has no kernel from ", DTypeName{key.input}, " to ",
+         DTypeName{key.output}, " for blocks of ", width, " elements");
+  }
+  return substitute_kernel == nullptr ? *chosen : *substitute_kernel(chosen);
 }
 
 }  // namespace hq

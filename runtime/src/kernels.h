@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <span>
 
 namespace hq {
@@ -24,7 +25,7 @@ enum class Family : uint8_t {
 struct KernelKey {
   TargetId target;
   Family family;
-  hq_dtype input;
+  hq_dtype input;  // Either may be a format.
   hq_dtype output;
 
   auto operator<=>(const KernelKey&) const = default;
@@ -34,16 +35,23 @@ struct Kernel {
   KernelKey key;
   int max_width;  // 0 for any
   bool needs_alignment;
-  int tasks_a_thread;  // On a CPU; 0 for the default.
+  int tasks_per_thread;  // On a CPU; 0 for the default.
   const char* name;
   int (*function)(void** arguments);
   mutable std::atomic<void*> loaded_on_gpu = nullptr;
+
+  // For the structs in signatures/, which know the order and the types.
+  void call(std::initializer_list<const void*> arguments) const {
+    function(const_cast<void**>(arguments.begin()));
+  }
 };
 
 std::span<const Kernel> all_kernels();
 
-// The first of the size classes that fits.
-const Kernel& choose_kernel(const KernelKey& key, int64_t width, bool aligned);
+// Of the size classes that fit.
+enum class Prefer { kNarrowest, kWidest };
+
+const Kernel& choose_kernel(const KernelKey& key, int64_t width, bool aligned, Prefer prefer);
 
 // The benchmark, which links the runtime's own archive, sets this to put other kernels in the place
 // of those chosen. Users' programs cannot see it.

@@ -1,25 +1,33 @@
-// Runs a generated kernel over a grid. generators/pipeline/kernel.h is the other side of this
-// calling convention: a kernel takes its context, the width, the batch size, the first block, the
-// alignment, each extent, the operator's scalars, and then a buffer for each operand.
+// Chooses a generated kernel, and runs it over a grid.
 #pragma once
 
 #include <halquant/halquant.h>
 
-#include <initializer_list>
-
 #include "grid.h"
 #include "kernels.h"
+#include "piece.h"
 
 namespace hq {
 
-struct Variant {
+// One of the structs in signatures/, without its type.
+struct KernelCall {
   Family family;
   hq_dtype input;
   hq_dtype output;
+  const void* arguments;
+  void (*run)(const void* arguments, const Kernel& kernel, const Piece& piece);
 };
 
-// `scalars` point to values of exactly the types that the generator declares.
-void launch(const hq_context& context, const Variant& variant, const Grid& grid,
-            std::initializer_list<const void*> scalars);
+void launch(const hq_context& context, const Grid& grid, const KernelCall& call);
+
+template <typename Signature>
+void launch(const hq_context& context, const Grid& grid, typename Signature::Family family,
+            hq_dtype input, hq_dtype output, const Signature& arguments) {
+  launch(context, grid,
+         {static_cast<Family>(family), input, output, &arguments,
+          [](const void* given, const Kernel& kernel, const Piece& piece) {
+            static_cast<const Signature*>(given)->call(kernel, piece);
+          }});
+}
 
 }  // namespace hq

@@ -23,6 +23,18 @@ std::string text(const Parts&... parts) {
   return out.str();
 }
 
+// "a, b or c"
+template <typename Range, typename Name>
+std::string list_choices(const Range& choices, const Name& name_of) {
+  std::string list;
+  size_t left = std::size(choices);
+  for (const auto& choice : choices) {
+    left--;
+    list += text(name_of(choice), left > 1 ? ", " : left == 1 ? " or " : "");
+  }
+  return list;
+}
+
 template <typename... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(hq_status status, const Parts&... parts) {
   throw Failure{status, text(parts...)};

@@ -1,5 +1,6 @@
 #include "tensor.h"
 
+#include <cstddef>
 #include <utility>
 
 #include "status.h"
@@ -79,6 +80,12 @@ hq_tensor contiguous(hq_dtype dtype, hq_device device, const Shape& shape) {
   return tensor;
 }
 
+hq_tensor vector_in(const hq_tensor& memory, int64_t offset, int64_t size) {
+  hq_tensor vector = contiguous(memory.dtype, memory.device, {size});
+  vector.data = static_cast<std::byte*>(memory.data) + offset * element_bytes(memory);
+  return vector;
+}
+
 hq_tensor transposed(hq_tensor tensor) {
   std::swap(tensor.sizes[tensor.rank - 1], tensor.sizes[tensor.rank - 2]);
   std::swap(tensor.strides[tensor.rank - 1], tensor.strides[tensor.rank - 2]);
@@ -126,8 +133,9 @@ std::span<const hq_dtype> f32_or_same_as(const hq_tensor& tensor) {
 }
 
 std::ostream& operator<<(std::ostream& out, DTypeName name) {
-  const DTypeInfo* info = find_dtype(name.dtype);
-  return info != nullptr ? out << info->name : out << name.dtype;
+  const char* found = hq_dtype_name(name.dtype);
+  if (found == nullptr) found = hq_format_name(name.dtype);
+  return found != nullptr ? out << found : out << name.dtype;
 }
 
 std::ostream& operator<<(std::ostream& out, const Shape& shape) {
@@ -143,6 +151,17 @@ std::ostream& operator<<(std::ostream& out, hq_device device) {
   return out << (device.type == HQ_CUDA ? "cuda:" : "ascend:") << device.index;
 }
 
+std::ostream& operator<<(std::ostream& out, hq_block block) {
+  if (block == hq::kWholeRow) return out << "a whole row";
+  if (block == hq::kWholeTensor) return out << "the whole tensor";
+  return out << block.rows << 'x' << block.columns;
+}
+
+const char* hq_format_name(hq_format format) {
+  const hq::Format* found = hq::find_format(format);
+  return found != nullptr ? found->name : nullptr;
+}
+
 const char* hq_dtype_name(hq_dtype dtype) {
   const hq::DTypeInfo* info = hq::find_dtype(dtype);
   return info != nullptr ? info->name : nullptr;
@@ -150,7 +169,7 @@ const char* hq_dtype_name(hq_dtype dtype) {
 
 int32_t hq_dtype_bits(hq_dtype dtype) {
   const hq::DTypeInfo* info = hq::find_dtype(dtype);
-  return info != nullptr ? info->bytes * 8 : 0;
+  return info != nullptr ? info->element_bytes() * 8 : 0;
 }
 
 hq_status hq_tensor_init(hq_tensor* tensor, void* data, hq_dtype dtype, hq_device device,

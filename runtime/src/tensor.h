@@ -1,4 +1,4 @@
-// Dtypes, and the description of one tensor.
+// The description of one tensor.
 #pragma once
 
 #include <halquant/halquant.h>
@@ -9,39 +9,15 @@
 #include <initializer_list>
 #include <ostream>
 #include <span>
-#include <utility>
+
+#include "formats.h"
 
 namespace hq {
 
-struct DTypeInfo {
-  const char* name;
-  int bytes;
-  float largest;            // For code formats.
-  float default_scale_max;  // What a block's largest element is scaled to.
-};
-
-// In the order of the HQ_ constants, from 1.
-inline constexpr std::array<DTypeInfo, 8> kDTypes{{
-    {"f32", 4, 0, 0},
-    {"f16", 2, 0, 0},
-    {"bf16", 2, 0, 0},
-    {"e4m3", 1, 448, 448},
-    {"e5m2", 1, 57344, 57344},
-    {"hif8", 1, 32768, 15},  // Precise only near 1.
-    {"int8", 1, 127, 127},
-    {"int32", 4, 0, 0},
-}};
-
-// NULL for an unknown dtype.
-inline const DTypeInfo* find_dtype(hq_dtype dtype) {
-  return dtype >= 1 && std::cmp_less_equal(dtype, kDTypes.size()) ? &kDTypes[dtype - 1] : nullptr;
-}
-
-inline int element_bytes(const hq_tensor& tensor) { return kDTypes[tensor.dtype - 1].bytes; }
+inline int element_bytes(const hq_tensor& tensor) { return info(tensor.dtype).element_bytes(); }
 
 constexpr std::array<hq_dtype, 3> kFloats{HQ_F32, HQ_F16, HQ_BF16};
-constexpr std::array<hq_dtype, 4> kFormats{HQ_E4M3, HQ_E5M2, HQ_HIF8, HQ_INT8};
-constexpr std::array<hq_dtype, 2> kBlockFormats{HQ_E4M3, HQ_E5M2};
+constexpr std::array<hq_dtype, 4> kByteCodes{HQ_E4M3, HQ_E5M2, HQ_HIF8, HQ_INT8};
 constexpr std::array<hq_dtype, 1> kF32Only{HQ_F32};
 
 inline std::span<const hq_dtype> same_as(const hq_tensor& tensor) { return {&tensor.dtype, 1}; }
@@ -117,6 +93,9 @@ void check_device(const char* name, hq_device device);
 // A row-major description with no data.
 hq_tensor contiguous(hq_dtype dtype, hq_device device, const Shape& shape);
 
+// A contiguous vector of `size` elements, starting `offset` elements into `memory`.
+hq_tensor vector_in(const hq_tensor& memory, int64_t offset, int64_t size);
+
 // The same memory with the last two dimensions exchanged.
 hq_tensor transposed(hq_tensor tensor);
 
@@ -132,7 +111,7 @@ hq_tensor group_rows(hq_tensor tensor, int64_t count);
 // A view with the shape of `like` that runs through `vector`'s first dimension along `axis`.
 hq_tensor spread_along(const hq_tensor& vector, int axis, const hq_tensor& like);
 
-// For messages.
+// For messages. It may be a format too.
 struct DTypeName {
   hq_dtype dtype;
 };
@@ -142,3 +121,4 @@ std::ostream& operator<<(std::ostream& out, const Shape& shape);
 }  // namespace hq
 
 std::ostream& operator<<(std::ostream& out, hq_device device);
+std::ostream& operator<<(std::ostream& out, hq_block block);

@@ -170,6 +170,9 @@ Tile Arithmetic::lower_call(const Expr& expr, const Call& call) {
   if (const std::optional<MaskedLoad> input = as_masked_load(expr)) {
     return memory_.load(*input, shape);
   }
+  if (const std::optional<MaskedLoad> input = as_masked_load(expr, kLoadNibbleIf)) {
+    return memory_.load_nibbles(*input, shape);
+  }
   if (call.name == kUniformSelect) {
     const Tile result = builder_.program().new_tile(lane_type(call.type), 1, shape.count());
     const auto take = [&](const Expr& side) {

@@ -17,7 +17,7 @@ inline constexpr const char* kCoreIndex = "hq_core_index";
 inline constexpr const char* kCoreCount = "hq_core_count";
 
 // Turns each nest of parallel loops into one loop, of this name, over the tasks of this core.
-inline constexpr const char* kTaskLoop = "turn";
+inline constexpr const char* kTaskLoop = "iteration";
 Halide::Internal::Stmt spread_over_cores(const Halide::Internal::Stmt& stmt);
 
 // Throws, and names the construct or the broken rule, unless the kernel suits the chip.

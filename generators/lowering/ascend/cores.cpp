@@ -61,12 +61,12 @@ class CoreSpreader : public ir::IRMutator {
     NestCollapser nest(*loop);
     const Expr core = core_query(kCoreIndex);
     const Expr cores = core_query(kCoreCount);
-    const Expr turn = Halide::cast<int64_t>(ir::Variable::make(Halide::Int(32), kTaskLoop));
-    const Expr turns = Halide::cast<int>((nest.tasks - core + cores - 1) / cores);
+    const Expr iteration = Halide::cast<int64_t>(ir::Variable::make(Halide::Int(32), kTaskLoop));
+    const Expr iterations = Halide::cast<int>((nest.tasks - core + cores - 1) / cores);
     return ir::For::make(
-        kTaskLoop, 0, ir::simplify(turns), ir::ForType::Serial, Halide::Partition::Never,
+        kTaskLoop, 0, ir::simplify(iterations), ir::ForType::Serial, Halide::Partition::Never,
         loop->device_api,
-        ir::LetStmt::make("task", turn * cores + core, nest.mutate(ir::Stmt(loop))));
+        ir::LetStmt::make("task", iteration * cores + core, nest.mutate(ir::Stmt(loop))));
   }
 };
 

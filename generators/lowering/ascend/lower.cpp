@@ -163,13 +163,19 @@ class NestLowering {
           [&] { store(tensor, own_index, choice->args[2]); });
       return;
     }
-    const ir::Call* masked = as_marker(value, kStoreIf);
+    const ir::Call* nibbles = as_marker(value, kStoreNibbleIf);
+    const ir::Call* masked = nibbles != nullptr ? nibbles : as_marker(value, kStoreIf);
     if (masked == nullptr) refuse("a tensor must be written through store_if()", value);
     const Expr& index = masked->args.size() > 2 ? masked->args[2] : own_index;
     const Expr& stored = masked->args[1];
     const Transfer part = memory_.region(tensor, masked->args[0], index, shape_);
     arithmetic_.branch(part.rows > 0 && part.columns > 0, [&] {
-      memory_.store(part, index, stored.type(), arithmetic_.compute(stored, shape_), shape_);
+      const Tile tile = arithmetic_.compute(stored, shape_);
+      if (nibbles != nullptr) {
+        memory_.store_nibbles(part, index, tile, shape_);
+      } else {
+        memory_.store(part, index, stored.type(), tile, shape_);
+      }
     });
   }
 

@@ -5,6 +5,8 @@
 namespace hq::gen::ascend {
 namespace {
 
+constexpr int kMostSegments = 8;  // In a row of a tile.
+
 // The s for which lane n, counted through the rows, is s * n past the first. 0 if there is none.
 int64_t lane_stride(const Expr& index, Shape shape) {
   const auto constant = [&](const Expr& axis) {
@@ -25,6 +27,27 @@ Expr stride_along(const Expr& index, const Expr& axis) {
   Expr step = slope(index, axis);
   if (!step.defined()) refuse("a tile's rows must be evenly spaced in their tensor", index);
   return step;
+}
+
+// If each run of some columns has the same index, their count, and the index by runs.
+std::pair<int, Expr> as_segments(const Expr& index) {
+  int width = 1;
+  Expr by_segment = replace(index, [&](const Expr& part) -> Expr {
+    const auto* division = part.as<ir::Div>();
+    if (division == nullptr || !ir::equal(division->a, kColumn)) return {};
+    width = static_cast<int>(ir::as_const_int(division->b).value_or(1));
+    return width > 1 ? kColumn : Expr();
+  });
+  return {width, by_segment};
+}
+
+// The bytes that hold these nibbles.
+Transfer halved(Transfer transfer, const Expr& index) {
+  if (!is_dense(index, kColumn)) refuse("nibbles must be dense along their columns", index);
+  transfer.index = transfer.index / 2;
+  transfer.row_stride = stride_along(index, kRow) / 2;
+  transfer.columns = transfer.columns / 2;
+  return transfer;
 }
 
 // The chips convert no unsigned 16-bit integers, and no signed 8-bit ones from 32 bits.
@@ -94,13 +117,25 @@ Tile Memory::view(const std::string& stage, const Expr& index, Shape shape) cons
 }
 
 Tile Memory::read(const std::string& stage, const Expr& index, Shape shape) {
+  if (const auto [width, by_segment] = as_segments(index); width > 1) {
+    const Tile source = view(stage, by_segment, {shape.rows, shape.columns / width});
+    return builder_.compute(Code::kRowExpand, source.type, source.count(), width,
+                            {source.shaped(source.count(), 1)});
+  }
   const auto stride = static_cast<int>(lane_stride(index, shape));
-  if (stride != 2 && stride != 4) return view(stage, index, shape);
+  if (stride != 2 && stride != 4 && stride != 8) return view(stage, index, shape);
   const Expr first = first_element(index);
-  const Expr phase = ir::simplify(first % stride);
-  if (!ir::is_const(phase)) refuse("a strided read must start at a fixed lane", index);
-  const Tile source = view(stage, first - phase + kColumn, {1, shape.count() * stride});
-  return builder_.compute(Code::kPick, source.type, 1, shape.count(), {source}, phase);
+  const std::optional<int64_t> phase = ir::as_const_int(ir::simplify(first % stride));
+  if (!phase) refuse("a strided read must start at a fixed lane", index);
+  const auto lane = static_cast<int>(*phase);
+  return pick(view(stage, first - lane + kColumn, {1, shape.count() * stride}), stride, lane);
+}
+
+// The instruction takes every second or every fourth lane.
+Tile Memory::pick(const Tile& source, int stride, int phase) {
+  if (stride > 4) return pick(pick(source, 4, phase % 4), stride / 4, phase / 4);
+  return builder_.compute(Code::kPick, source.type, 1, source.count() / stride,
+                          {source.shaped(1, source.count())}, phase);
 }
 
 Transfer Memory::region(const std::string& tensor, const Expr& inside, const Expr& index,
@@ -116,12 +151,26 @@ Tile Memory::load(const MaskedLoad& input, Shape shape) {
   if (!is_dense(input.index, kColumn)) return gather(input, shape);
   Transfer part = region(input.load->name, input.inside, input.index, shape);
   part.row_stride = stride_along(input.index, kRow);
+  return load_rows(part, input.type, shape);
+}
+
+// A byte's nibbles go to the halves of its lane, which are then read as two lanes.
+Tile Memory::load_nibbles(const MaskedLoad& input, Shape shape) {
+  const Transfer part = region(input.load->name, input.inside, input.index, shape);
+  const Tile bytes =
+      load_rows(halved(part, input.index), Halide::UInt(8), {shape.rows, shape.columns / 2});
+  const Tile both =
+      builder_.compute(Code::kOr, {bytes, builder_.compute(Code::kShiftLeft, {bytes}, 12)});
+  const Tile halves = builder_.compute(Code::kAnd, {both, builder_.fill(both.count(), 0x000F000F)});
+  return builder_.convert(kIntLane, halves.as(Halide::Int(16)));
+}
+
+Tile Memory::load_rows(const Transfer& part, Type type, Shape shape) {
   Transfer whole = part;
   whole.rows = shape.rows;
   whole.columns = shape.columns;
 
-  const Tile tile =
-      builder_.program().new_tile(transfer_type(input.type), shape.rows, shape.columns);
+  const Tile tile = builder_.program().new_tile(transfer_type(type), shape.rows, shape.columns);
   builder_.branch(
       part.rows == shape.rows && part.columns == shape.columns,
       [&] { builder_.add({.code = Code::kLoad, .result = tile, .transfer = whole}); },
@@ -129,13 +178,13 @@ Tile Memory::load(const MaskedLoad& input, Shape shape) {
         builder_.add({.code = Code::kFill, .result = tile.as(kIntLane), .scalar = 0});
         builder_.add({.code = Code::kLoad, .result = tile, .transfer = part});
       });
-  return widen(tile.as(tile.type), input.type);
+  return widen(tile.as(tile.type), type);
 }
 
 // The transfer engine moves rows. A small tensor may have any strides, packed bytes or repeating
-// channels, so the scalar unit fetches its one element for each row or column.
+// channels, so the scalar unit fetches its one element for each row, column or segment.
 Tile Memory::gather(const MaskedLoad& input, Shape shape) {
-  if (shape.rows > 1 && shape.columns > 1) {
+  if (shape.rows > 1 && shape.columns > kMostSegments) {
     refuse("a load of a whole tile must be dense along its columns", input.index);
   }
   const Type bits = input.type.is_float() ? kIntLane : input.type;
@@ -148,7 +197,9 @@ Tile Memory::gather(const MaskedLoad& input, Shape shape) {
   builder_.branch(
       at_lane(input.inside, 0, 0),
       [&] {
-        builder_.add({.code = Code::kGather, .result = tile, .scalar = at_lane(value, lane, lane)});
+        builder_.add({.code = Code::kGather,
+                      .result = tile,
+                      .scalar = at_lane(value, lane / shape.columns, lane % shape.columns)});
       },
       [&] { builder_.add({.code = Code::kFill, .result = tile, .scalar = 0}); });
   return tile.as(lane_type(input.type));
@@ -179,6 +230,14 @@ void Memory::store(Transfer transfer, const Expr& index, Type type, const Tile& 
     refuse("a store of a whole tile must be dense along its columns or its rows", index);
   }
   builder_.add({.code = Code::kStore, .operands = {tile}, .transfer = std::move(transfer)});
+}
+
+void Memory::store_nibbles(Transfer transfer, const Expr& index, const Tile& value, Shape shape) {
+  const Tile high = builder_.compute(Code::kShiftLeft, {pick(value, 2, 1)}, 4);
+  const Tile bytes = builder_.compute(Code::kOr, {pick(value, 2, 0), high});
+  builder_.add({.code = Code::kStore,
+                .operands = {narrow(bytes, Halide::UInt(8)).shaped(shape.rows, shape.columns / 2)},
+                .transfer = halved(std::move(transfer), index)});
 }
 
 Tile Memory::widen(const Tile& tile, Type type) {

@@ -35,13 +35,17 @@ class Memory {
   Tile read(const std::string& stage, const Expr& index, Shape shape);
 
   Tile load(const MaskedLoad& input, Shape shape);
+  Tile load_nibbles(const MaskedLoad& input, Shape shape);
 
   // The part of the tile that store() will write. It is worked out first, to skip empty tiles.
   Transfer region(const std::string& tensor, const Expr& inside, const Expr& index, Shape shape);
   void store(Transfer transfer, const Expr& index, Type type, const Tile& value, Shape shape);
+  void store_nibbles(Transfer transfer, const Expr& index, const Tile& value, Shape shape);
 
  private:
   Expr first_element(const Expr& index) const;
+  Tile load_rows(const Transfer& part, Type type, Shape shape);
+  Tile pick(const Tile& source, int stride, int phase);
   Tile gather(const MaskedLoad& input, Shape shape);
   Tile widen(const Tile& tile, Type type);
   Tile narrow(const Tile& tile, Type type);

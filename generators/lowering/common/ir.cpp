@@ -31,6 +31,20 @@ class Replacer : public ir::IRGraphMutator {
   std::map<Expr, Expr, Halide::ExprCompare> replaced_;
 };
 
+class StoreReplacer : public ir::IRMutator {
+ public:
+  explicit StoreReplacer(const std::function<Expr(const Expr&)>& replacement)
+      : replacement_(replacement) {}
+
+ private:
+  using IRMutator::visit;
+  ir::Stmt visit(const ir::Store* store) override {
+    return with_value(*store, replace(store->value, replacement_));
+  }
+
+  const std::function<Expr(const Expr&)>& replacement_;
+};
+
 Expr first_uniform_condition(const Expr& value) {
   Expr condition;
   replace(value, [&](const Expr& part) {
@@ -109,8 +123,8 @@ const ir::Call* as_marker(const Expr& expr, const char* name) {
   return call != nullptr && call->name == name ? call : nullptr;
 }
 
-std::optional<MaskedLoad> as_masked_load(const Expr& expr) {
-  const ir::Call* call = as_marker(expr, kLoadIf);
+std::optional<MaskedLoad> as_masked_load(const Expr& expr, const char* name) {
+  const ir::Call* call = as_marker(expr, name);
   if (call == nullptr) return std::nullopt;
   const auto* load = call->args[1].as<ir::Load>();
   if (load == nullptr) refuse("load_if() needs an element of an input", expr);
@@ -168,6 +182,11 @@ Expr lane_of(const Expr& vector, int lane) {
 
 Expr replace(const Expr& expr, const std::function<Expr(const Expr&)>& replacement) {
   return Replacer(replacement).mutate(expr);
+}
+
+ir::Stmt replace_in_stores(const ir::Stmt& stmt,
+                           const std::function<Expr(const Expr&)>& replacement) {
+  return StoreReplacer(replacement).mutate(stmt);
 }
 
 bool has_input_load(const Expr& value) {

@@ -8,6 +8,8 @@
 #include <string>
 #include <utility>
 
+#include "lowering/common/markers.h"
+
 namespace hq::gen {
 
 using Halide::Expr;
@@ -35,7 +37,7 @@ struct WithByProduct {
 };
 
 const ir::Call* as_marker(const Expr& expr, const char* name);
-std::optional<MaskedLoad> as_masked_load(const Expr& expr);
+std::optional<MaskedLoad> as_masked_load(const Expr& expr, const char* name = kLoadIf);
 std::optional<MaskedStore> as_masked_store(const ir::Store& store);
 std::optional<WithByProduct> as_with_by_product(const Expr& expr);
 
@@ -52,6 +54,7 @@ inline Expr either(const Expr& condition, const Expr& if_true, const Expr& if_fa
 }
 
 inline ir::Stmt with_value(const ir::Store& store, const Expr& value) {
+  if (value.same_as(store.value)) return &store;
   return ir::Store::make(store.name, value, store.index, store.param, store.predicate,
                          store.alignment);
 }
@@ -62,6 +65,10 @@ Expr lane_of(const Expr& vector, int lane);
 // Replaces each part of `expr` for which `replacement` returns something, and visits shared parts
 // only once.
 Expr replace(const Expr& expr, const std::function<Expr(const Expr&)>& replacement);
+
+// The same in the value of each store.
+ir::Stmt replace_in_stores(const ir::Stmt& stmt,
+                           const std::function<Expr(const Expr&)>& replacement);
 
 // Masked, or lifted out of its mask because several masks share it.
 bool has_input_load(const Expr& value);

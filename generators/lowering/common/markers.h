@@ -12,10 +12,16 @@ using Halide::Expr;
 
 inline constexpr const char* kLoadIf = "hq_load_if";
 inline constexpr const char* kStoreIf = "hq_store_if";
+inline constexpr const char* kLoadNibbleIf = "hq_load_nibble_if";
+inline constexpr const char* kStoreNibbleIf = "hq_store_nibble_if";
+inline constexpr const char* kPackNibbles = "hq_pack_nibbles";
+inline constexpr const char* kUnpackNibbles = "hq_unpack_nibbles";
 inline constexpr const char* kAlsoStore = "hq_also_store";
 inline constexpr const char* kUniformSelect = "hq_uniform_select";
 inline constexpr const char* kQuotient = "hq_quotient";
 inline constexpr const char* kCheckedQuotient = "hq_checked_quotient";
+inline constexpr const char* kMultiplyAdd = "hq_multiply_add";
+inline constexpr const char* kTeamMaximum = "hq_team_maximum";
 inline constexpr const char* kClamp = "hq_clamp";
 inline constexpr const char* kConvert = "hq_convert";
 inline constexpr const char* kRegisterLimit = "hq_register_limit";
@@ -42,8 +48,20 @@ inline Expr store_if(const Expr& inside, const Expr& value) {
   return store_if(inside, value, value.type());
 }
 
-// The same for layouts that strides cannot express: `offset` counts elements from the start of
-// the buffer, and replaces the element's own place. Never vectorized.
+// The same for a buffer of bytes whose coordinates and strides count their halves, the low one
+// first. So algorithms and schedules see 4-bit codes one by one. A byte is inside as a whole, and
+// these need a vector or a tile that starts at one.
+inline Expr load_nibble_if(const Expr& inside, const Expr& element) {
+  return marker(Halide::UInt(16), kLoadNibbleIf, {inside, element});
+}
+
+// `value` is an integer whose low byte is below 16.
+inline Expr store_nibble_if(const Expr& inside, const Expr& value) {
+  return marker(Halide::UInt(8), kStoreNibbleIf, {inside, value});
+}
+
+// As load_if() and store_if(), for layouts that strides cannot express: `offset` counts elements
+// from the start of the buffer, and replaces the element's own place. Never vectorized.
 inline Expr load_if_at(const Expr& inside, const Expr& offset, const Expr& element,
                        Halide::Type type) {
   return marker(type, kLoadIf, {inside, element, offset});
@@ -82,7 +100,18 @@ inline Expr checked_quotient(const Expr& dividend, const Expr& divisor, const Ex
                 {dividend, divisor, reciprocal, tiny_ones_matter ? 1 : 0});
 }
 
-// Conversions on NVIDIA GPUs that Halide cannot name. Those to a byte come first.
+// value * factor + addend on a GPU. The product is exact, or too small to matter, so this is what
+// two operations give elsewhere.
+inline Expr exact_multiply_add(const Expr& value, const Expr& factor, const Expr& addend) {
+  return marker(value.type(), kMultiplyAdd, {value, factor, addend});
+}
+
+// On a GPU, the largest int32 among `threads` neighbours in a warp, all of which must get here.
+inline Expr team_maximum(const Expr& value, int threads) {
+  return threads == 1 ? value : marker(value.type(), kTeamMaximum, {value, threads});
+}
+
+// Conversions on NVIDIA GPUs that Halide cannot name.
 enum class Conversion {
   kF32ToE4m3,
   kF32ToE5m2,
@@ -94,7 +123,9 @@ enum class Conversion {
 };
 
 inline Expr convert(Conversion conversion, const Expr& operand) {
-  const bool to_byte = conversion < Conversion::kF32ToBf16;
+  using enum Conversion;
+  const bool to_byte =
+      conversion != kF32ToBf16 && conversion != kE4m3ToF16 && conversion != kHif8ToBf16;
   return marker(Halide::UInt(to_byte ? 8 : 16), kConvert, {static_cast<int>(conversion), operand});
 }
 

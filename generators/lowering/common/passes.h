@@ -4,10 +4,31 @@
 #include <Halide.h>
 
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 namespace hq::gen {
+
+// A pass that adds only speed changes no byte, so no test would notice if it stopped matching. This
+// ends the generation instead.
+struct PassCheck {
+  Halide::Internal::Stmt changed(const std::string& pass, const Halide::Internal::Stmt& before,
+                                 Halide::Internal::Stmt after) const {
+    if (is_on && after.same_as(before)) throw std::logic_error(pass + " found nothing to do");
+    return after;
+  }
+
+  bool is_on;
+};
+
+// Turns each access to nibbles into one to half as many bytes, with a marker that packs or unpacks.
+Halide::Internal::Stmt access_nibbles_as_bytes(const Halide::Internal::Stmt& stmt);
+
+// Moves the choices of uniform_select() out of serial loops.
+Halide::Internal::Stmt unswitch_loops(const Halide::Internal::Stmt& kernel);
+
+// ---- CPUs
 
 constexpr int kLineBytes = 64;  // Of a CPU's cache.
 
@@ -21,7 +42,7 @@ struct Prefetch {
 };
 
 // The loop of `stage` that never_partition() marks. In the expressions, the variable `member`
-// counts its turns, and any other is that of an enclosing loop.
+// counts its iterations, and any other is that of an enclosing loop.
 struct TileLoop {
   struct Fetch {
     std::string buffer;
@@ -29,8 +50,8 @@ struct TileLoop {
   };
 
   std::string stage;
-  Halide::Expr turns;               // At most.
-  std::vector<Fetch> fetches = {};  // In each turn.
+  Halide::Expr iterations;          // At most.
+  std::vector<Fetch> fetches = {};  // In each iteration.
   int cache_level = 2;
 };
 
@@ -39,14 +60,24 @@ struct CpuLowering {
   std::vector<Prefetch> prefetches;
   std::vector<TileLoop> tile_loops;
   bool shuffles_are_cheap = false;  // For in_lane_pairs().
-  std::string divides_early;        // The loop for divide_early(), if any.
+  bool pairs_lanes = false;         // That pass runs on any kernel, and must change this one.
+  bool pairs_bytes = false;
+  bool adds_eights = false;
+  bool transposes_bytes = false;
+  std::string divides_early;  // The loop for divide_early(), if any.
 };
 
 Halide::Internal::Stmt lower_for_cpu(const Halide::Internal::Stmt& stmt,
-                                     const Halide::Target& target, const CpuLowering& choices);
+                                     const Halide::Target& target, const CpuLowering& choices,
+                                     PassCheck check);
 
-Halide::Internal::Stmt add_prefetches(const Halide::Internal::Stmt& stmt,
-                                      const std::vector<Prefetch>& prefetches);
+Halide::Internal::Stmt lower_masks(const Halide::Internal::Stmt& stmt,
+                                   const Halide::Target& target);
+
+// Replaces the markers of access_nibbles_as_bytes() by shifts within wider lanes.
+Halide::Internal::Stmt pack_nibbles_in_lanes(const Halide::Internal::Stmt& stmt);
+
+Halide::Internal::Stmt add_prefetch(const Halide::Internal::Stmt& stmt, const Prefetch& wanted);
 
 // `offset` counts bytes.
 Halide::Internal::Stmt prefetch(const std::string& buffer, const Halide::Expr& offset,
@@ -65,17 +96,23 @@ Halide::Internal::Stmt in_byte_pairs(const Halide::Internal::Stmt& stmt,
 
 // Speeds up the interleaving of rows of this many bytes, if their count is a multiple of it too.
 constexpr int kSquareSide = 16;
-Halide::Internal::Stmt zip_squares(const Halide::Internal::Stmt& stmt);
+Halide::Internal::Stmt transpose_bytes_by_zipping(const Halide::Internal::Stmt& stmt);
 
 // Speeds up AVX2's sums of this many neighbours, which is as many floats as a register holds.
 constexpr int kEight = 8;
-Halide::Internal::Stmt in_register_halves(const Halide::Internal::Stmt& stmt);
+Halide::Internal::Stmt add_eights_in_register_halves(const Halide::Internal::Stmt& stmt);
 
 // Works on the interior copy of `loop`, whose steps must not read what earlier ones store.
 Halide::Internal::Stmt divide_early(const Halide::Internal::Stmt& stmt, const std::string& loop);
 
 Halide::Internal::Stmt tune_for_x86(const Halide::Internal::Stmt& stmt,
                                     const Halide::Target& target);
+
+// For x86 Halide turns a <= b into !(a > b), which is true of a NaN. This is needed for the right
+// bytes.
+Halide::Internal::Stmt keep_comparisons_ordered(const Halide::Internal::Stmt& stmt);
+
+// ---- CUDA
 
 // On a GPU, each vector of `input` that a first pass reads has its like fetched, some rows further
 // on.
@@ -114,15 +151,12 @@ Halide::Internal::Stmt bind_row_prefetch(const Halide::Internal::Stmt& launch,
 // inside or outside its tensor. Otherwise the kernel tests that condition and the edges as it runs.
 Halide::Internal::Stmt lower_for_cuda(const Halide::Internal::Stmt& stmt,
                                       const Halide::Expr& vectors_are_aligned,
-                                      const GpuChoices& choices);
+                                      const GpuChoices& choices, PassCheck check);
 
 // Gives each straight run of a kernel's code a version without masks, for the threads that need
 // none.
 Halide::Internal::Stmt add_interior_versions(const Halide::Internal::Stmt& kernel,
                                              const Halide::Expr& vectors_are_aligned);
-
-// Moves the choices of uniform_select() out of serial loops.
-Halide::Internal::Stmt hoist_choices(const Halide::Internal::Stmt& kernel);
 
 Halide::Internal::Stmt prune_barriers(const Halide::Internal::Stmt& kernel);
 

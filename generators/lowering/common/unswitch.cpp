@@ -10,7 +10,7 @@ namespace {
 
 using ir::Stmt;
 
-class Hoisting : public ir::IRMutator {
+class Unswitching : public ir::IRMutator {
   using IRMutator::visit;
 
   template <typename Wrap>
@@ -41,6 +41,6 @@ class Hoisting : public ir::IRMutator {
 
 }  // namespace
 
-Stmt hoist_choices(const Stmt& kernel) { return Hoisting().mutate(kernel); }
+Stmt unswitch_loops(const Stmt& kernel) { return Unswitching().mutate(kernel); }
 
 }  // namespace hq::gen

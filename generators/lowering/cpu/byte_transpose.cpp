@@ -52,6 +52,6 @@ class Zipping : public ir::IRMutator {
 
 }  // namespace
 
-ir::Stmt zip_squares(const ir::Stmt& stmt) { return Zipping().mutate(stmt); }
+ir::Stmt transpose_bytes_by_zipping(const ir::Stmt& stmt) { return Zipping().mutate(stmt); }
 
 }  // namespace hq::gen

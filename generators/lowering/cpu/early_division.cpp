@@ -83,7 +83,7 @@ Stmt skewed(const ir::For& loop) {
                             ir::const_true(), ir::Block::make(steps, ir::Free::make(held)));
 }
 
-// `cases` is a loop, or what hoist_choices() makes of one.
+// `cases` is a loop, or what unswitch_loops() makes of one.
 Stmt each_skewed(const Stmt& cases) {
   const auto* choice = cases.as<ir::IfThenElse>();
   if (choice == nullptr) return skewed(*cases.as<ir::For>());
@@ -102,7 +102,7 @@ class Skewing : public ir::IRMutator {
     if (loop->name != name_) return IRMutator::visit(loop);
     // The copy that keeps its masks also keeps this mark.
     if (loop->partition_policy == Halide::Partition::Never) return loop;
-    return each_skewed(hoist_choices(loop));
+    return each_skewed(unswitch_loops(loop));
   }
 
   const std::string& name_;

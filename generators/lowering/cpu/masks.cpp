@@ -221,16 +221,8 @@ class MaskLowering : public ir::IRMutator {
 
 }  // namespace
 
-Stmt lower_for_cpu(const Stmt& stmt, const Halide::Target& target, const CpuLowering& choices) {
-  Stmt result = add_prefetches(isolate_stores(stmt), choices.prefetches);
-  result = MaskLowering(target).mutate(rewrite_tile_loops(result, choices.tile_loops));
-  if (target.arch == Halide::Target::X86) {
-    result = in_lane_pairs(result, target, choices.shuffles_are_cheap);
-    result = tune_for_x86(in_register_halves(in_byte_pairs(result, target)), target);
-  }
-  result = zip_squares(ir::hoist_loop_invariant_if_statements(result));
-  if (!choices.divides_early.empty()) result = divide_early(result, choices.divides_early);
-  return ir::common_subexpression_elimination(result);
+Stmt lower_masks(const Stmt& stmt, const Halide::Target& target) {
+  return MaskLowering(target).mutate(stmt);
 }
 
 }  // namespace hq::gen

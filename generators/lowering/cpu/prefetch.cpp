@@ -16,7 +16,7 @@ class Prefetching : public ir::IRMutator {
 
   ir::Stmt visit(const ir::Store* store) override {
     if (store->name != wanted_.stage) return store;
-    Expr index = store->index;
+    Expr index = store->name == wanted_.buffer ? store->index : Expr();
     Halide::Type type = store->value.type();
     replace(store->value, [&](const Expr& part) {
       const std::optional<MaskedLoad> input = as_masked_load(part);
@@ -26,6 +26,7 @@ class Prefetching : public ir::IRMutator {
       }
       return Expr();
     });
+    if (!index.defined()) return store;
     std::vector<ir::Stmt> steps;
     for (int lane = 0; lane < type.lanes(); lane += kLineBytes / type.bytes()) {
       const Expr ahead = dense_base(index) + wanted_.distance + lane;
@@ -51,12 +52,8 @@ ir::Stmt prefetch(const std::string& buffer, const Expr& offset, int cache_level
                                            ir::Call::Extern));
 }
 
-ir::Stmt add_prefetches(const ir::Stmt& stmt, const std::vector<Prefetch>& prefetches) {
-  ir::Stmt result = stmt;
-  for (const Prefetch& wanted : prefetches) {
-    if (!ir::is_const_zero(wanted.distance)) result = Prefetching(wanted).mutate(result);
-  }
-  return result;
+ir::Stmt add_prefetch(const ir::Stmt& stmt, const Prefetch& wanted) {
+  return Prefetching(wanted).mutate(stmt);
 }
 
 }  // namespace hq::gen

@@ -41,16 +41,16 @@ class Rewriting : public ir::IRMutator {
   using IRMutator::visit;
 
   ir::Stmt visit(const ir::For* loop) override {
-    const Expr turn = ir::Variable::make(Halide::Int(32), loop->name);
+    const Expr iteration = ir::Variable::make(Halide::Int(32), loop->name);
     if (loop->partition_policy != Halide::Partition::Never ||
         !loop->name.starts_with(wanted_.stage + ".")) {
       // The outermost of a name is the one that all outputs share.
-      variables_.emplace(loop->name.substr(loop->name.rfind('.') + 1), turn);
+      variables_.emplace(loop->name.substr(loop->name.rfind('.') + 1), iteration);
       return IRMutator::visit(loop);
     }
-    variables_["member"] = turn - loop->min;
-    const Expr turns = min(ir::substitute(variables_, wanted_.turns), loop->extent);
-    return ir::For::make(loop->name, loop->min, turns, loop->for_type, loop->partition_policy,
+    variables_["member"] = iteration - loop->min;
+    const Expr iterations = min(ir::substitute(variables_, wanted_.iterations), loop->extent);
+    return ir::For::make(loop->name, loop->min, iterations, loop->for_type, loop->partition_policy,
                          loop->device_api, with_fetches(loop->body));
   }
 

@@ -20,7 +20,13 @@ class StraightRunTest : public ir::IRVisitor {
  private:
   using IRVisitor::visit;
   void visit(const ir::For* /*loop*/) override { is_straight = false; }
-  void visit(const ir::Store* /*store*/) override {}
+  // A team's threads meet in a shuffle, so they must not be in different versions of it.
+  void visit(const ir::Store* store) override {
+    replace(store->value, [&](const Expr& part) {
+      is_straight = is_straight && as_marker(part, kTeamMaximum) == nullptr;
+      return Expr();
+    });
+  }
   void visit(const ir::Evaluate* evaluate) override {
     if (ir::Call::as_intrinsic(evaluate->value, {ir::Call::gpu_thread_barrier}))
       is_straight = false;
@@ -93,7 +99,9 @@ class Versioner : public ir::IRMutator {
 }  // namespace
 
 Stmt add_interior_versions(const Stmt& kernel, const Expr& vectors_are_aligned) {
-  return Versioner(vectors_are_aligned).mutate(FreeRemover().mutate(kernel));
+  const Stmt without_frees = FreeRemover().mutate(kernel);
+  const Stmt result = Versioner(vectors_are_aligned).mutate(without_frees);
+  return result.same_as(without_frees) ? kernel : result;
 }
 
 }  // namespace hq::gen

@@ -21,35 +21,42 @@ struct Instruction {
   }
 };
 
-// The conversions come first, in their order.
-constexpr std::array<Instruction, 10> kInstructions{{
-    {"div.rz", "{ .reg .b16 p; cvt.rn.satfinite.e4m3x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"},
-    {"div.rm", "{ .reg .b16 p; cvt.rn.satfinite.e5m2x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"},
-    {"div.rp.ftz",
-     "{ .reg .s32 p, q; cvt.rni.s32.f32 p, $2; cvt.rni.s32.f32 q, $3; "
-     "cvt.pack.sat.s8.s32.b32 $1, q, p, 0; }"},
-    // Only a quiet NaN has a top that tells it from an infinity.
-    {"fma.rp",
-     "{ .reg .b32 p, q; .reg .b16 l, h; .reg .b64 t, a, b; mov.u64 t, hif8_codes; "
-     "mov.b32 p, $2; shr.u32 p, p, 19; mad.wide.u32 a, p, 1, t; "
-     "mov.b32 q, $3; shr.u32 q, q, 19; mad.wide.u32 b, q, 1, t; "
-     "ld.global.nc.u8 l, [a]; ld.global.nc.u8 h, [b]; mad.lo.u16 l, h, 256, l; "
-     "cvt.u32.u16 $1, l; }",
-     3},
-    {"div.rp", "cvt.rn.bf16x2.f32 $1, $3, $2;"},
-    {"div.rz.ftz", "{ .reg .b16 p; cvt.u16.u32 p, $2; cvt.rn.f16x2.e4m3x2 $1, p; }"},
-    {"fma.rp.ftz",
-     "{ .reg .b32 p, q; .reg .b64 t, a, b; mov.u64 t, hif8_values; "
-     "mov.b32 p, $2; mad.wide.u32 a, p, 2, t; mov.b32 q, $3; mad.wide.u32 b, q, 2, t; "
-     "ld.global.nc.u16 p, [a]; ld.global.nc.u16 q, [b]; mad.lo.u32 $1, q, 65536, p; }",
-     3},
-    {"fma.rz", "{ .reg .f32 division; neg.f32 division, $4; fma.rn.f32 $1, $2, $3, division; }", 3},
-    {"fma.rm", "{ .reg .f32 division; neg.f32 division, $2; fma.rn.f32 $1, division, $3, $4; }", 3},
-    {"div.rm.ftz", "max.NaN.bf16x2 $1, $2, $3;"},
-}};
-constexpr const Instruction& kExcess = kInstructions[7];
-constexpr const Instruction& kShortfall = kInstructions[8];
-constexpr const Instruction& kPairMaximum = kInstructions[9];
+constexpr Instruction kToE4m3{
+    "div.rz", "{ .reg .b16 p; cvt.rn.satfinite.e4m3x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"};
+constexpr Instruction kToE5m2{
+    "div.rm", "{ .reg .b16 p; cvt.rn.satfinite.e5m2x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"};
+constexpr Instruction kToInt8{"div.rp.ftz",
+                              "{ .reg .s32 p, q; cvt.rni.s32.f32 p, $2; cvt.rni.s32.f32 q, $3; "
+                              "cvt.pack.sat.s8.s32.b32 $1, q, p, 0; }"};
+// Only a quiet NaN has a top that tells it from an infinity.
+constexpr Instruction kToHif8{
+    "fma.rp",
+    "{ .reg .b32 p, q; .reg .b16 l, h; .reg .b64 t, a, b; mov.u64 t, hif8_codes; "
+    "mov.b32 p, $2; shr.u32 p, p, 19; mad.wide.u32 a, p, 1, t; "
+    "mov.b32 q, $3; shr.u32 q, q, 19; mad.wide.u32 b, q, 1, t; "
+    "ld.global.nc.u8 l, [a]; ld.global.nc.u8 h, [b]; mad.lo.u16 l, h, 256, l; "
+    "cvt.u32.u16 $1, l; }",
+    3};
+constexpr Instruction kToBf16{"div.rp", "cvt.rn.bf16x2.f32 $1, $3, $2;"};
+constexpr Instruction kFromE4m3{"div.rz.ftz",
+                                "{ .reg .b16 p; cvt.u16.u32 p, $2; cvt.rn.f16x2.e4m3x2 $1, p; }"};
+constexpr Instruction kFromHif8{
+    "fma.rp.ftz",
+    "{ .reg .b32 p, q; .reg .b64 t, a, b; mov.u64 t, hif8_values; "
+    "mov.b32 p, $2; mad.wide.u32 a, p, 2, t; mov.b32 q, $3; mad.wide.u32 b, q, 2, t; "
+    "ld.global.nc.u16 p, [a]; ld.global.nc.u16 q, [b]; mad.lo.u32 $1, q, 65536, p; }",
+    3};
+constexpr Instruction kExcess{
+    "fma.rz", "{ .reg .f32 division; neg.f32 division, $4; fma.rn.f32 $1, $2, $3, division; }", 3};
+constexpr Instruction kShortfall{
+    "fma.rm", "{ .reg .f32 division; neg.f32 division, $2; fma.rn.f32 $1, division, $3, $4; }", 3};
+constexpr Instruction kExactMultiplyAdd{
+    "fma.rz.ftz", "{ .reg .f32 exact; mov.f32 exact, $3; fma.rn.f32 $1, $2, exact, $4; }", 3};
+constexpr Instruction kPairMaximum{"div.rm.ftz", "max.NaN.bf16x2 $1, $2, $3;"};
+
+constexpr std::array kInstructions{kToE4m3,    kToE5m2,           kToInt8,     kToHif8,
+                                   kToBf16,    kFromE4m3,         kFromHif8,   kExcess,
+                                   kShortfall, kExactMultiplyAdd, kPairMaximum};
 
 // Replaces the text `start` wherever the pattern `rest` follows it. A search for the whole pattern
 // would take a tenth of a kernel's generation.
@@ -70,15 +77,24 @@ void replace_all(std::string& ptx, const std::string& start, const char* rest,
 }  // namespace
 
 Expr convert_pair(Conversion conversion, const Expr& first, const Expr& second) {
-  using Halide::cast;
-  const Instruction& instruction = kInstructions.at(static_cast<size_t>(conversion));
-  if (conversion == Conversion::kHif8ToBf16) {
-    return to_bits(
-        instruction({from_bits(cast<uint32_t>(first)), from_bits(cast<uint32_t>(second))}));
+  switch (conversion) {
+    case Conversion::kF32ToE4m3:
+      return to_bits(kToE4m3({first, second}));
+    case Conversion::kF32ToE5m2:
+      return to_bits(kToE5m2({first, second}));
+    case Conversion::kF32ToInt8:
+      return to_bits(kToInt8({first, second}));
+    case Conversion::kF32ToHif8:
+      return to_bits(kToHif8({first, second}));
+    case Conversion::kF32ToBf16:
+      return to_bits(kToBf16({first, second}));
+    case Conversion::kE4m3ToF16:
+      return to_bits(kFromE4m3({from_bits(cast<uint32_t>(first) | (cast<uint32_t>(second) << 8))}));
+    case Conversion::kHif8ToBf16:
+      return to_bits(
+          kFromHif8({from_bits(cast<uint32_t>(first)), from_bits(cast<uint32_t>(second))}));
   }
-  if (conversion != Conversion::kE4m3ToF16) return to_bits(instruction({first, second}));
-  const Expr both = from_bits(cast<uint32_t>(first) | (cast<uint32_t>(second) << 8));
-  return to_bits(instruction({both, both}));
+  return {};
 }
 
 Expr pair_maximum(const Expr& left, const Expr& right) {
@@ -97,6 +113,20 @@ Expr fused_excess(const Expr& left, const Expr& right, const Expr& other) {
 
 Expr fused_shortfall(const Expr& left, const Expr& right, const Expr& other) {
   return kShortfall({left, right, other});
+}
+
+Expr multiply_add(const Expr& value, const Expr& factor, const Expr& addend) {
+  return kExactMultiplyAdd({value, factor, addend});
+}
+
+Expr maximum_across_lanes(Expr value, int threads) {
+  constexpr int kWholeWarp = -1;
+  constexpr int kLastLane = 31;
+  for (int distance = 1; distance < threads; distance *= 2) {
+    value = max(value, marker(value.type(), "llvm.nvvm.shfl.sync.bfly.i32",
+                              {kWholeWarp, value, distance, kLastLane}));
+  }
+  return value;
 }
 
 Expr prefetch_to_l2(const Expr& address) {

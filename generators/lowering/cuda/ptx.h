@@ -30,6 +30,12 @@ Expr unfused_product(const Expr& left, const Expr& right);
 Expr fused_excess(const Expr& left, const Expr& right, const Expr& other);
 Expr fused_shortfall(const Expr& left, const Expr& right, const Expr& other);
 
+// Lowers exact_multiply_add(). The PTX says so here too.
+Expr multiply_add(const Expr& value, const Expr& factor, const Expr& addend);
+
+// Lowers team_maximum().
+Expr maximum_across_lanes(Expr value, int threads);
+
 // Has the line at an int64 address fetched into the second-level cache.
 Expr prefetch_to_l2(const Expr& address);
 

@@ -49,6 +49,10 @@ class LaneOfNode : public ir::IRMutator {
     for (const Expr& arg : op->args) args.push_back(mutate(arg));
     if (op->is_intrinsic(ir::Call::strict_mul)) return unfused_product(args[0], args[1]);
     if (op->name == kQuotient) return quotient_from_reciprocal(args[0], args[1], args[2]);
+    if (op->name == kMultiplyAdd) return multiply_add(args[0], args[1], args[2]);
+    if (op->name == kTeamMaximum) {
+      return maximum_across_lanes(args[0], static_cast<int>(ir::as_const_int(args[1]).value_or(1)));
+    }
     if (op->name == kClamp) {
       const Expr raised = marker(Halide::Float(32), "llvm.nvvm.fmax.nan.f", {args[0], args[1]});
       return marker(Halide::Float(32), "llvm.nvvm.fmin.nan.f", {raised, args[2]});
@@ -61,6 +65,27 @@ class LaneOfNode : public ir::IRMutator {
   int lane_;
 };
 
+// A product and a sum are one instruction, where a shift and an `or` are two.
+Scalarizer::Lanes packed(const Scalarizer::Lanes& nibbles) {
+  using Halide::cast;
+  Scalarizer::Lanes bytes;
+  for (size_t n = 0; n < nibbles.size(); n += 2) {
+    bytes.push_back(
+        cast<uint8_t>(opaque(cast<uint32_t>(nibbles[n + 1]) * 16 + cast<uint32_t>(nibbles[n]))));
+  }
+  return bytes;
+}
+
+Scalarizer::Lanes unpacked(const Scalarizer::Lanes& bytes) {
+  Scalarizer::Lanes nibbles;
+  for (const Expr& byte : bytes) {
+    const Expr wide = Halide::cast<uint32_t>(byte);
+    nibbles.push_back(Halide::cast<uint16_t>(wide & 15));
+    nibbles.push_back(Halide::cast<uint16_t>(wide >> 4));
+  }
+  return nibbles;
+}
+
 }  // namespace
 
 const Scalarizer::Lanes& Scalarizer::lanes(const Expr& expr) {
@@ -72,6 +97,8 @@ Scalarizer::Lanes Scalarizer::compute(const Expr& expr) {
   if (Lanes loaded = load_lanes_(expr); !loaded.empty()) return loaded;
   if (const auto* shuffle = expr.as<ir::Shuffle>()) return shuffled(*shuffle);
   if (const ir::Call* call = as_marker(expr, kConvert)) return converted(*call);
+  if (const ir::Call* call = as_marker(expr, kPackNibbles)) return packed(lanes(call->args[0]));
+  if (const ir::Call* call = as_marker(expr, kUnpackNibbles)) return unpacked(lanes(call->args[0]));
   if (const ir::Call* call = as_marker(expr, kCheckedQuotient)) {
     const std::vector<Expr>& args = call->args;
     if (args[0].type().is_vector() && args[1].as<ir::Broadcast>() == nullptr) {

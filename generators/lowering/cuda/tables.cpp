@@ -30,9 +30,9 @@ std::string ptx_tables_for(const std::string& ptx) {
   const auto add = [&](const std::string& name, int size, const Expr& value) {
     if (ptx.find(name) != std::string::npos) tables += table(name, size, value);
   };
-  add("hif8_codes", 1 << 13, software.encode(DType::kHif8, from_bits(cast<uint32_t>(entry) << 19)));
+  add("hif8_codes", 1 << 13, software.encode(HQ_HIF8, from_bits(cast<uint32_t>(entry) << 19)));
   add("hif8_values", 1 << 8,
-      cast<uint16_t>(to_bits(software.decode(DType::kHif8, cast<uint8_t>(entry))) >> 16));
+      cast<uint16_t>(to_bits(software.decode(HQ_HIF8, cast<uint8_t>(entry))) >> 16));
   return tables;
 }
 

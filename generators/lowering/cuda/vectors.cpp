@@ -280,8 +280,8 @@ Stmt fold_tall_grid(const ir::For& batch) {
 
 class KernelLowering : public ir::IRMutator {
  public:
-  KernelLowering(Expr vectors_are_aligned, GpuChoices choices)
-      : aligned_(std::move(vectors_are_aligned)), choices_(std::move(choices)) {}
+  KernelLowering(Expr vectors_are_aligned, GpuChoices choices, PassCheck check)
+      : aligned_(std::move(vectors_are_aligned)), choices_(std::move(choices)), check_(check) {}
 
  private:
   using IRMutator::visit;
@@ -289,10 +289,14 @@ class KernelLowering : public ir::IRMutator {
   Stmt visit(const ir::For* loop) override {
     if (!ir::is_gpu(loop->for_type)) return IRMutator::visit(loop);
     const auto& [registers, early_addresses, rows, block] = choices_;
-    Stmt kernel = block ? add_block_prefetch(loop, *block) : Stmt(loop);
-    kernel = hoist_choices(isolate_stores(fold_tall_grid(*kernel.as<ir::For>())));
-    if (rows) kernel = add_row_prefetch(kernel, *rows);
-    if (aligned_.defined()) kernel = add_interior_versions(kernel, aligned_);
+    Stmt kernel = loop;
+    if (block) kernel = check_.changed("prefetching", kernel, add_block_prefetch(kernel, *block));
+    kernel = isolate_stores(fold_tall_grid(*kernel.as<ir::For>()));
+    kernel = unswitch_loops(access_nibbles_as_bytes(kernel));
+    if (rows) kernel = check_.changed("prefetching rows", kernel, add_row_prefetch(kernel, *rows));
+    if (aligned_.defined()) {
+      kernel = check_.changed("unmasking", kernel, add_interior_versions(kernel, aligned_));
+    }
     kernel = VectorLowering(!aligned_.defined(), early_addresses).mutate(kernel);
     kernel = prune_barriers(ir::common_subexpression_elimination(kernel));
     return rows ? bind_row_prefetch(kernel, *rows) : kernel;
@@ -300,15 +304,17 @@ class KernelLowering : public ir::IRMutator {
 
   Expr aligned_;
   GpuChoices choices_;
+  PassCheck check_;
 };
 
 }  // namespace
 
-Stmt lower_for_cuda(const Stmt& stmt, const Expr& vectors_are_aligned, const GpuChoices& choices) {
+Stmt lower_for_cuda(const Stmt& stmt, const Expr& vectors_are_aligned, const GpuChoices& choices,
+                    PassCheck check) {
   const Expr limit =
       ir::Call::make(Halide::Int(32), kRegisterLimit, {choices.registers}, ir::Call::Extern);
   return ir::Block::make(ir::Evaluate::make(limit),
-                         KernelLowering(vectors_are_aligned, choices).mutate(stmt));
+                         KernelLowering(vectors_are_aligned, choices, check).mutate(stmt));
 }
 
 }  // namespace hq::gen

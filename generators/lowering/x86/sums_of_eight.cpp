@@ -73,6 +73,6 @@ class Regrouping : public ir::IRMutator {
 
 }  // namespace
 
-ir::Stmt in_register_halves(const ir::Stmt& stmt) { return Regrouping().mutate(stmt); }
+ir::Stmt add_eights_in_register_halves(const ir::Stmt& stmt) { return Regrouping().mutate(stmt); }
 
 }  // namespace hq::gen

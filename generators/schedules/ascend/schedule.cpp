@@ -32,6 +32,7 @@ class AscendSchedule : public Schedule {
  protected:
   AscendSchedule(const ScheduleRequest& request, int band_rows)
       : space_(request.space),
+        segment_width_(request.segment_width),
         is_narrow_(request.size_class.max_width > 0),
         columns_(is_narrow_ ? request.size_class.max_width : kWidestTile),
         rows_(kTileElements / columns_),
@@ -59,10 +60,14 @@ class AscendSchedule : public Schedule {
   }
 
   // A line of statistics is short enough to be one tile.
-  int width_of(Scope scope) const { return scope == Scope::kColumn ? columns_ : 1; }
+  int width_of(Scope scope) const {
+    if (segment_width_ > 0) return columns_ / segment_width_;
+    return scope == Scope::kColumn ? columns_ : 1;
+  }
   int height_of(Scope scope) const { return scope == Scope::kRow ? band_rows_ : 1; }
 
   Space space_;
+  int segment_width_;
   bool is_narrow_;  // A block is one chunk.
   int columns_;
   int rows_;
@@ -85,12 +90,15 @@ class BlockSchedule : public AscendSchedule {
   Func largest_magnitude(const Func& bits, Scope scope) override {
     Func magnitudes("magnitudes");
     magnitudes(i, b, y, z) = magnitude(bits(i, b, y, z));
+    if (segment_width_ > 0) return by_segments(magnitudes);
     if (scope == Scope::kRow) {
       return along_rows(is_narrow_ ? magnitudes : over_chunks(magnitudes), band_rows_);
     }
     const Func by_column = down_columns(magnitudes);
     return scope == Scope::kColumn ? by_column : along_rows(by_column, 1);
   }
+
+  int columns_per_maximum() const override { return segment_width_; }
 
   // Each level of a run's tree adds the even and the odd lanes of the last.
   Func sum(const Func& terms, const std::vector<Func>& /*per_vector*/) override {
@@ -116,13 +124,20 @@ class BlockSchedule : public AscendSchedule {
 
   void apply(const Stages& stages) override {
     for (const Func& output : stages.elements) in_tiles(as_tasks(output, space_.width, band_rows_));
-    for (const Transposed& turned : stages.transposed) {
-      in_tiles(as_tasks(turned.output, space_.width, band_rows_));
+    for (const Transposed& transposed : stages.transposed) {
+      in_tiles(as_tasks(transposed.output, space_.width, band_rows_));
     }
     for (const auto& [scope, output] : stages.statistics) {
-      as_one_tile(as_tasks(output, width_of(scope), height_of(scope)));
+      Func func = as_tasks(output, width_of(scope), height_of(scope));
+      if (segment_width_ == 0) {
+        as_one_tile(func);
+      } else {
+        // Only the rows of swizzled scales are evenly spaced, so these go a column at a time.
+        func.reorder(y, i).unroll(i).rename(y, row);
+      }
     }
-    for (const Func& func : stages.parameters) as_one_tile(per_task(func, 1, band_rows_));
+    for (const Func& func : stages.parameters)
+      as_one_tile(per_task(func, width_of(Scope::kRow), band_rows_));
     for (const auto& [scope, func] : stages.shared) {
       as_one_tile(per_task(func, width_of(scope), height_of(scope)));
     }
@@ -135,6 +150,17 @@ class BlockSchedule : public AscendSchedule {
     largest(i, b, y, z) = Halide::cast(candidate.type(), 0);
     largest(i, b, y, z) = max(largest(i, b, y, z), candidate);
     return largest;
+  }
+
+  // Each level takes the larger of the even and the odd lanes of the last.
+  Func by_segments(Func last) {
+    for (int width = columns_ / 2; width >= width_of(Scope::kRow); width /= 2) {
+      Func level("level");
+      level(i, b, y, z) = max(last(2 * i, b, y, z), last(2 * i + 1, b, y, z));
+      as_one_tile(per_task(level, width, band_rows_));
+      last = level;
+    }
+    return last;
   }
 
   // Lane by lane, so that a long row is reduced across the lanes only once.

@@ -34,7 +34,8 @@ class ColumnMapSchedule : public CpuSchedule {
     }
     prefetch_output(first, times(rows_ahead, first.output_buffer().dim(2).stride()));
     const auto per_block = [&](const Func& func) {
-      with_extents(func, space_.width, 1, 1).bound_storage(i, kMaxColumnMapWidth);
+      with_extents(func, space_.width, 1, 1)
+          .bound_storage(i, static_cast<int>(kCpuGrids.column_map_width));
       return Func(func).compute_at(first, b).store_in(MemoryType::Stack);
     };
     per_block(stages.gathered);

@@ -90,6 +90,10 @@ class RowSchedule : public CpuSchedule {
       prefetch_inputs(stages, max(space_.width * group_size_, input_ahead()));
       prefetch_output(first, output_ahead());
       choose_when_to_divide(stages);
+    } else if (!row_reader_.empty()) {
+      // A maximum alone widens nothing, and has no second pass in which to fetch.
+      lowering_.pairs_lanes = false;
+      prefetch(row_reader_, stages.streamed[0].name(), input_ahead());
     }
     for (const Halide::ImageParam& output : stages.by_products) {
       // One pass over the block does everything. Its first step reads the first input.
@@ -117,10 +121,11 @@ class RowSchedule : public CpuSchedule {
 
  private:
   // The nodes of a run at each level that is stored, when `together` runs share the last levels.
-  std::vector<int> level_widths(int run, int together) const {
+  std::vector<int> level_widths(int run, int together) {
     // The first level is of pairs, since the terms may come as even and odd lanes already.
     std::vector<int> widths{run, run / 2};
     if (choices_.adds_eights && run == kRunLength) {
+      lowering_.adds_eights = true;
       widths.push_back(kEight);
       if (together >= kEight) widths.push_back(1);
     }

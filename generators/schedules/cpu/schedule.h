@@ -23,7 +23,8 @@ struct CpuChoices {
   int narrow_group;  // The same for narrower blocks.
   int stream_ahead;  // Elements by which a stream is fetched early; 0 leaves that to the hardware.
   int runs = 1;      // Runs of a long sum whose trees are finished together.
-  bool adds_eights = false;  // Three levels of such a tree at once, for in_register_halves().
+  bool adds_eights =
+      false;  // Three levels of such a tree at once, for add_eights_in_register_halves().
   bool divides_early = false;
   bool shuffles_are_cheap = false;
   bool unrolls = true;
@@ -51,6 +52,8 @@ class CpuSchedule : public Schedule {
     if (max_width > 0) lanes_ = std::min(lanes_, max_width);
     cache_level_ = knobs_->get("cache_level", 2, {1, 2});
     lowering_.shuffles_are_cheap = choices.shuffles_are_cheap;
+    lowering_.pairs_bytes = request.encodes_in_bytes;
+    lowering_.pairs_lanes = request.widens_bf16;
     space_.width = max_width > 0 ? max_width : round_up(space_.width, lanes_);
   }
 
@@ -87,11 +90,12 @@ class CpuSchedule : public Schedule {
   }
 
   // Vectors first, and across the lanes only once.
-  Func row_maximum(const Func& values) const {
+  Func row_maximum(const Func& values) {
     const RDom along(0, space_.width / lanes_);
     Func by_lane("row_lanes");
     by_lane(i, b, y, z) = Halide::cast(values.type(), 0);
     by_lane(i, b, y, z) = max(by_lane(i, b, y, z), values(along * lanes_ + i, b, y, z));
+    row_reader_ = by_lane.name();
     Func result = across_lanes(by_lane);
     by_lane.compute_at(result, b).vectorize(i).update().reorder(i, along).vectorize(i);
     if (Halide::Internal::is_const(space_.width)) {
@@ -119,6 +123,7 @@ class CpuSchedule : public Schedule {
   int lanes_;
   int cache_level_;
   CpuLowering lowering_;
+  std::string row_reader_;  // The stage in which row_maximum() reads its values.
 
  private:
   int ahead(const std::string& knob) const {
@@ -130,10 +135,18 @@ std::unique_ptr<Schedule> map_schedule(const ScheduleRequest& request, const Cpu
 std::unique_ptr<Schedule> column_map_schedule(const ScheduleRequest& request,
                                               const CpuChoices& choices);
 std::unique_ptr<Schedule> row_schedule(const ScheduleRequest& request, const CpuChoices& choices);
+std::unique_ptr<Schedule> segment_map_schedule(const ScheduleRequest& request,
+                                               const CpuChoices& choices);
+std::unique_ptr<Schedule> segment_maximum_schedule(const ScheduleRequest& request,
+                                                   const CpuChoices& choices);
 std::unique_ptr<Schedule> tile_schedule(const ScheduleRequest& request, const CpuChoices& choices);
 
 inline std::unique_ptr<Schedule> schedule_for(const ScheduleRequest& request,
                                               const CpuChoices& choices) {
+  if (request.segment_width > 0) {
+    return request.pattern == Pattern::kMap ? segment_map_schedule(request, choices)
+                                            : segment_maximum_schedule(request, choices);
+  }
   switch (request.pattern) {
     case Pattern::kMap:
       return map_schedule(request, choices);

@@ -41,7 +41,7 @@ class TileSchedule : public CpuSchedule {
     return scope == Scope::kColumn ? columns : per_tile(row_maximum(columns), 1, 1);
   }
 
-  bool stores_codes_to_turn() const override { return true; }
+  bool keeps_codes_to_transpose() const override { return true; }
 
   // With transposed codes, one loop fetches the input and the next the outputs, so that memory is
   // never idle for long.
@@ -50,10 +50,10 @@ class TileSchedule : public CpuSchedule {
     const int output_ahead = knobs_->get("output_tiles_ahead", 1, {0, 1, 2});
     Func first = by_tiles(stages.elements[0], width_, kTileSide);
     Fetches fetches = later_tile(stages.streamed[0], input_ahead);
-    for (const Transposed& turned : stages.transposed) {
-      along_rows(per_tile(turned.source, width_, kTileSide), y, fetches);
-      fetches = column_of_this_tile(turned.output.output_buffer());
-      transpose(turned, first);
+    for (const Transposed& transposed : stages.transposed) {
+      along_rows(per_tile(transposed.source, width_, kTileSide), y, fetches);
+      fetches = column_of_this_tile(transposed.output.output_buffer());
+      transpose(transposed, first);
     }
     const Fetches codes = later_tile(first.output_buffer(), output_ahead);
     fetches.insert(fetches.end(), codes.begin(), codes.end());
@@ -84,9 +84,9 @@ class TileSchedule : public CpuSchedule {
   }
 
   // What would be computed for the rows past the tensor's last reaches no output.
-  Func over_rows(Func func, const Var& loop, Fetches fetches = {}, int rows_a_turn = 1) {
+  Func over_rows(Func func, const Var& loop, Fetches fetches = {}, int rows_per_iteration = 1) {
     lowering_.tile_loops.push_back(
-        {func.name(), ceil_div(rows_left_, rows_a_turn), std::move(fetches), cache_level_});
+        {func.name(), ceil_div(rows_left_, rows_per_iteration), std::move(fetches), cache_level_});
     return func.never_partition(loop);
   }
 
@@ -96,10 +96,11 @@ class TileSchedule : public CpuSchedule {
     over_rows(func, row, std::move(fetches));
   }
 
-  // Codes are computed along the rows, where the values are dense. They are then turned in squares,
-  // as many as fill a register, and written as whole cache lines.
+  // Codes are computed along the rows, where the values are dense. They are then transposed in
+  // squares, as many as fill a register, and written as whole cache lines.
   void transpose(Transposed transposed, const Func& first) {
     auto& [output, source] = transposed;
+    lowering_.transposes_bytes = true;
     const int columns_ahead = knobs_->get("columns_ahead", 0, {0, kSquareSide, kTileSide});
     prefetch_output(output, times(columns_ahead, output.output_buffer().dim(0).stride()));
     by_tiles(output, width_, kTileSide).compute_with(first, b);

@@ -58,7 +58,7 @@ class RowSumSchedule : public CudaSchedule {
 
  private:
   // Each step of the running total goes through shared memory, so it takes several runs.
-  static constexpr int kRunsAStep = 8;
+  static constexpr int kRunsPerStep = 8;
 
   void shape_threads(bool heavy) {
     const int steps = knob("steps", heavy ? 4 : 8, {2, 4, 8});
@@ -74,7 +74,7 @@ class RowSumSchedule : public CudaSchedule {
     }
     steps_ = steps;
     registers_ = heavy ? 80 : 72;
-    team_ = kRunsAStep * kRunLength / (steps * lanes_);
+    team_ = kRunsPerStep * kRunLength / (steps * lanes_);
     threads_ = clamp(round_up(ceil_div(space_.width, steps * lanes_), team_), team_,
                      knob("row_threads", heavy ? 128 : kMaxThreads, {128, 256, 512}));
     // Small blocks keep each other waiting least, but should be whole warps.
@@ -91,10 +91,11 @@ class RowSumSchedule : public CudaSchedule {
 
   // A team of threads takes neighbouring vectors, `steps` times over. Its size is a constant, and
   // so are the distances between a thread's addresses.
-  Func in_teams(Func func, int steps, bool takes_turns) const {
+  Func in_teams(Func func, int steps, bool iterates) const {
     func.split(i, i, vector, team_, kWhole).split(i, i, step, steps, kWhole);
     func.reorder(step, vector, i);
-    if (takes_turns) func.split(i, turn, i, threads_ / team_, kWhole).reorder(turn, vector, i);
+    if (iterates)
+      func.split(i, iteration, i, threads_ / team_, kWhole).reorder(iteration, vector, i);
     return func.fuse(vector, i, i);
   }
 
@@ -124,13 +125,14 @@ class RowSumSchedule : public CudaSchedule {
   }
 
   Func long_total() {
-    const Expr turn_width = threads_ * steps_ * lanes_;
+    const Expr iteration_width = threads_ * steps_ * lanes_;
     Func by_run("by_run");
     by_run(i, b, y, z) = sum_of_neighbours(out_of_step(by_run), kRunLength / lanes_);
-    spread(with_extents(by_run, turn_width / kRunLength, 1, rows_));
+    spread(with_extents(by_run, iteration_width / kRunLength, 1, rows_));
 
-    const RDom runs(0, turn_width / kRunLength / kRunsAStep, 0, ceil_div(space_.width, turn_width));
-    Func running = running_total(by_run, runs, kRunsAStep);
+    const RDom runs(0, iteration_width / kRunLength / kRunsPerStep, 0,
+                    ceil_div(space_.width, iteration_width));
+    Func running = running_total(by_run, runs, kRunsPerStep);
     by_row(in_shared_memory(running, 1, rows_));
     running.update().reorder(runs.x, y, i, runs.y, b).gpu_threads(y, i).never_partition_all();
     // Shared memory comes out of the cache, which has to keep the rows. So these are not padded.
@@ -156,7 +158,7 @@ class RowSumSchedule : public CudaSchedule {
 
   bool is_short_;
   int lanes_;
-  int steps_ = 0;  // Vectors that a thread takes in one turn.
+  int steps_ = 0;  // Vectors that a thread takes in one iteration.
   int team_ = 0;
   Expr threads_;
   Expr rows_;

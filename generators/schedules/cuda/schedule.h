@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "lowering/cuda/ptx.h"
@@ -22,7 +23,8 @@ constexpr auto kWhole = Halide::TailStrategy::RoundUp;
 constexpr int kThreads = 256;
 constexpr int kMaxThreads = 512;
 
-inline const Var lane("lane"), vector("vector"), step("step"), turn("turn"), thread("thread");
+inline const Var lane("lane"), vector("vector"), step("step"), iteration("iteration"),
+    thread("thread");
 inline const Var member("member"), across("across"), down("down"), thread_y("thread_y");
 
 // The maximum of f(0) to f(count - 1), written out.
@@ -71,6 +73,7 @@ class CudaSchedule : public Schedule {
   explicit CudaSchedule(const ScheduleRequest& request)
       : space_(request.space),
         size_class_(request.size_class),
+        segment_width_(request.segment_width),
         input_bytes_(request.input_bytes),
         knobs_(request.knobs) {}
 
@@ -103,6 +106,14 @@ class CudaSchedule : public Schedule {
     return lanes_for(16 / std::max(stages.elements[0].type().bytes(), input_bytes_));
   }
 
+  // How many of `blocks`, and of the rows, a thread block takes if each has `threads`. Its shape
+  // follows that of the tensor, so that few threads are idle.
+  std::pair<Expr, Expr> blocks_and_rows(const Expr& threads, const Expr& blocks) const {
+    const int most_threads = threads_knob(kThreads);
+    const Expr across_row = ceil_div(blocks, ceil_div(blocks, max(most_threads / threads, 1)));
+    return {across_row, clamp(min(most_threads / (threads * across_row), space_.rows), 1, 64)};
+  }
+
   // Puts all outputs in the first one's launch. Each has the loops (b, down, z) outermost.
   Func launch(const std::vector<Func>& outputs) const {
     for (Func output : outputs) {
@@ -123,13 +134,15 @@ class CudaSchedule : public Schedule {
     if (index < largest_.size()) largest_[index].compute_at(user, level);
   }
 
-  Func by_rows(Func output, const Expr& width, const Expr& rows, const Expr& rows_a_block) const {
-    cover(output, {width, space_.blocks, ceil_div(space_.rows, rows_a_block) * rows, space_.batch});
+  Func by_rows(Func output, const Expr& width, const Expr& rows, const Expr& rows_per_block) const {
+    cover(output,
+          {width, space_.blocks, ceil_div(space_.rows, rows_per_block) * rows, space_.batch});
     return output.split(y, down, member, rows, kWhole).reorder(i, member, b, down);
   }
 
   Space space_;
   SizeClass size_class_;
+  int segment_width_;
   int input_bytes_;
   std::shared_ptr<Knobs> knobs_;
   int registers_ = 64;  // Two of the largest blocks then fit on a multiprocessor.
@@ -143,6 +156,7 @@ class CudaSchedule : public Schedule {
 std::unique_ptr<Schedule> map_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> column_map_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> row_maximum_schedule(const ScheduleRequest& request);
+std::unique_ptr<Schedule> segment_maximum_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> row_sum_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> tile_schedule(const ScheduleRequest& request);
 

@@ -108,34 +108,35 @@ class TileSchedule : public CudaSchedule {
     return spread(func, row);
   }
 
-  // A thread turns 4 rows of one word. A warp takes 32 columns, whose rows of codes are an odd
+  // A thread transposes 4 rows of one word. A warp takes 32 columns, whose rows of codes are an odd
   // number of words apart, so neither its reads nor its writes collide in the banks.
-  void turn_into_shared_memory(Func codes) {
+  void transpose_into_shared_memory(Func codes) {
     shared_.push_back(with_extents(codes, width_, 1, rows_));
     codes.reorder_storage(y, i, b).bound_storage(y, rows_ + 4);
     codes.split(y, y, lane, 4, kWhole).split(y, y, member, word_lanes_, kWhole);
     codes.split(i, i, step, word_lanes_, kWhole).split(i, i, vector, 32 / word_lanes_, kWhole);
-    codes.split(y, turn, y, threads_ / (width_ / word_lanes_) / word_lanes_, kWhole);
-    codes.reorder(lane, step, turn, vector, member, i, y).vectorize(lane).unroll(step);
+    codes.split(y, iteration, y, threads_ / (width_ / word_lanes_) / word_lanes_, kWhole);
+    codes.reorder(lane, step, iteration, vector, member, i, y).vectorize(lane).unroll(step);
     codes.fuse(vector, member, thread).fuse(thread, i, thread).fuse(thread, y, thread);
     codes.gpu_threads(thread);
-    tile_.in(codes).compute_at(codes, turn).vectorize(i).unroll(y);
+    tile_.in(codes).compute_at(codes, iteration).vectorize(i).unroll(y);
   }
 
   Func down_ragged_columns(Func output, const Func& source) {
-    turn_into_shared_memory(source);
+    transpose_into_shared_memory(source);
     const SharedSectors sectors(output);
     block_prefetch_ = sectors.prefetch();
     sectors.rotate_rows();
     output.split(member, step, member, kSectorBytes, kWhole);
     output.split(i, lane, i, kSectorBytes, kWhole);
-    output.split(i, turn, i, threads_ / kSectorBytes, kWhole).reorder(step, lane, turn, member, i);
+    output.split(i, iteration, i, threads_ / kSectorBytes, kWhole)
+        .reorder(step, lane, iteration, member, i);
     return output.unroll(step).unroll(lane).fuse(member, i, thread).gpu_threads(thread);
   }
 
   Func down_columns(Func output, const Func& source) {
-    // A thread turns 8 rows of one word. Four neighbours fill a 32-byte sector: more would collide
-    // in the banks of shared memory.
+    // A thread transposes 8 rows of one word. Four neighbours fill a 32-byte sector: more would
+    // collide in the banks of shared memory.
     output.split(member, member, lane, 8, kWhole).split(member, member, vector, 4, kWhole);
     output.split(i, i, step, word_lanes_, kWhole).reorder(lane, step, vector, i, member);
     output.vectorize(lane)

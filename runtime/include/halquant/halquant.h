@@ -52,7 +52,6 @@ HQ_API const char* hq_version(void);
 
 /* ---- Tensors --------------------------------------------------------------------------------- */
 
-/* A code format is the dtype of its codes. */
 typedef int32_t hq_dtype;
 enum {
   HQ_F32 = 1,
@@ -62,7 +61,10 @@ enum {
   HQ_E5M2 = 5,
   HQ_HIF8 = 6,
   HQ_INT8 = 7,
-  HQ_INT32 = 8
+  HQ_INT32 = 8,
+  HQ_E8M0 = 9, /* 2^(byte - 127), or NaN for 255 */
+  /* An element of these is a byte with two codes, of which the first is its low half. */
+  HQ_E2M1X2 = 10
 };
 
 /* "f32", "e4m3" and so on, or NULL for an unknown dtype. */
@@ -156,39 +158,62 @@ HQ_API hq_status hq_context_threads(const hq_context* context, int64_t* threads)
 
 /* ---- Dynamic quantization -------------------------------------------------------------------- */
 
-/* The elements that share a scale: {1, HQ_WHOLE_ROW}, {1, 128} or {128, 128}. */
+/* A format is a dtype of codes with a way to scale them. HQ_E4M3, HQ_E5M2, HQ_HIF8 and HQ_INT8
+ * are formats too, with f32 scales. docs/operators.md has the blocks and rules of each. */
+typedef int32_t hq_format;
+enum {
+  HQ_MXFP8 = 101, /* e4m3 codes, e8m0 scales */
+  HQ_MXFP4 = 102, /* e2m1x2 codes, e8m0 scales */
+  HQ_NVFP4 = 103  /* e2m1x2 codes, e4m3 scales and a global scale */
+};
+
+/* "e4m3", "mxfp4" and so on, or NULL for an unknown format. */
+HQ_API const char* hq_format_name(hq_format format);
+
+/* The values that share a scale, such as {1, 128}, {1, HQ_WHOLE_ROW} for a row, or
+ * {HQ_ALL_ROWS, HQ_WHOLE_ROW} for the whole tensor. {0, 0} is the format's default. */
 typedef struct hq_block {
   int32_t rows;
   int32_t columns;
 } hq_block;
 
 #define HQ_WHOLE_ROW (-1)
+#define HQ_ALL_ROWS (-1)
 
 typedef int32_t hq_rule;
 enum {
+  HQ_RULE_DEFAULT = -1, /* the format's own, and all that nvfp4 takes */
   HQ_RULE_DIVIDE = 0,   /* scale = amax / T; code = encode(x / scale) */
   HQ_RULE_MULTIPLY = 1, /* m = T / amax; code = encode(x * m); scale = 1 / m */
-  HQ_RULE_POW2 = 2      /* as HQ_RULE_MULTIPLY, with m rounded down to a power of two */
+  HQ_RULE_POW2 = 2,     /* as HQ_RULE_MULTIPLY, with m rounded down to a power of two */
+  HQ_RULE_CEIL = 3,     /* MX: the least power of two that clips nothing */
+  HQ_RULE_EVEN = 4,     /* MX: from the exponent of amax, once that is rounded as a code is */
+  HQ_RULE_FLOOR = 5     /* MX: from the exponent of amax */
 };
 
 typedef int32_t hq_scale_layout;
 enum {
   HQ_SCALES_PLAIN = 0,     /* contiguous */
   HQ_SCALES_SCALED_MM = 1, /* as PyTorch's scaled matrix product takes them on Hopper */
-  HQ_SCALES_DEEPGEMM = 2   /* as DeepGEMM takes them on Hopper */
+  HQ_SCALES_DEEPGEMM = 2,  /* as DeepGEMM takes them on Hopper */
+  HQ_SCALES_SWIZZLED = 3   /* one-byte scales, as Blackwell's matrix products read them */
 };
 
 typedef struct hq_quantize_options {
   size_t struct_size;
-  hq_dtype format; /* any for whole rows; HQ_E4M3 or HQ_E5M2 for the other blocks */
+  hq_dtype format; /* an hq_format */
   hq_block block;
   hq_rule rule;
-  float amax_floor; /* finite and not negative */
-  float scale_max;  /* T, from 4 to the format's largest value; 0 for the format's default */
-  hq_scale_layout scale_layout; /* the layout that hq_quantize_outputs() describes */
-  int32_t reserved;             /* 0 */
+  float amax_floor; /* finite and not negative; only for measured f32 scales */
+  float scale_max;  /* likewise: T, from 4 to the format's largest value; 0 for its default */
+  hq_scale_layout scale_layout;  /* for hq_quantize_outputs(); a call heeds only "swizzled" */
+  int32_t reserved;              /* 0 */
+  const hq_tensor* scale;        /* one f32 for the whole tensor, in place of a measured one */
+  const hq_tensor* global_scale; /* one f32, which nvfp4 needs: see hq_global_scale() */
+  const hq_tensor* workspace;    /* see hq_quantize_workspace() */
 } hq_quantize_options;
 
+/* Whole rows to e4m3. */
 #define HQ_QUANTIZE_OPTIONS_INIT \
   {sizeof(hq_quantize_options),  \
    HQ_E4M3,                      \
@@ -197,45 +222,82 @@ typedef struct hq_quantize_options {
    0.0F,                         \
    0.0F,                         \
    HQ_SCALES_PLAIN,              \
-   0}
+   0,                            \
+   NULL,                         \
+   NULL,                         \
+   NULL}
+
+/* A format with its default block and rule. With a `scale`, that block is the whole tensor. */
+#define HQ_QUANTIZE_OPTIONS_FOR(format) \
+  {sizeof(hq_quantize_options),         \
+   (format),                            \
+   {0, 0},                              \
+   HQ_RULE_DEFAULT,                     \
+   0.0F,                                \
+   0.0F,                                \
+   HQ_SCALES_PLAIN,                     \
+   0,                                   \
+   NULL,                                \
+   NULL,                                \
+   NULL}
 
 /* Fills in everything but `data`, which becomes NULL. A layout may pad the sizes of `scales` or
- * leave gaps by its strides, so allocate what hq_tensor_bytes() says. x->data is not used. */
+ * leave gaps by its strides, so allocate what hq_tensor_bytes() says. No `data` is used. */
 HQ_API hq_status hq_quantize_outputs(const hq_tensor* x, const hq_quantize_options* options,
                                      hq_tensor* codes, hq_tensor* scales);
 
-/* x is [..., M, N] in f32, f16 or bf16, and `codes` has its shape. `scales` is f32:
+/* Likewise describes the scratch memory for x, with its present strides: a contiguous f32 vector,
+ * which may be longer. Only a measured scale for the whole tensor needs any. Otherwise the vector
+ * is empty, and options.workspace may be NULL. */
+HQ_API hq_status hq_quantize_workspace(const hq_tensor* x, const hq_quantize_options* options,
+                                       hq_tensor* workspace);
+
+/* x is [..., M, N] in f32, f16 or bf16. `codes` has its shape, or [..., M, N/2] in 4 bits, where N
+ * must be even. `scales` has the format's dtype:
  *
+ *   the tensor   [1]
  *   whole rows   [..., M] or [..., M, 1]
- *   {1, 128}     [..., M, ceil(N/128)]
+ *   {1, B}       [..., M, ceil(N/B)]
+ *   swizzled     those two sizes rounded up to 128 and to 4, each matrix contiguous
  *   {128, 128}   [..., ceil(M/128), ceil(N/128)]
  *
- * With the last two blocks, the last two sizes of `scales` may be larger: the excess is padding,
+ * For e4m3 and e5m2 in blocks, the last two sizes of `scales` may be larger: the excess is padding,
  * and is written as 1.0. x may be [N], unless the block is {128, 128}. */
 HQ_API hq_status hq_quantize(const hq_context* context, const hq_tensor* x,
                              const hq_quantize_options* options, const hq_tensor* codes,
                              const hq_tensor* scales);
 
+/* The global scale that nvfp4 should have for x: one f32. The workspace is as for hq_quantize(). */
+HQ_API hq_status hq_global_scale_workspace(const hq_tensor* x, hq_tensor* workspace);
+HQ_API hq_status hq_global_scale(const hq_context* context, const hq_tensor* x,
+                                 const hq_tensor* global_scale, const hq_tensor* workspace);
+
 typedef struct hq_dequantize_options {
   size_t struct_size;
   hq_block block;
+  hq_format format;              /* 0 for the one that the dtypes of codes and scales tell */
+  hq_scale_layout scale_layout;  /* only "swizzled" matters: strides tell the others */
+  const hq_tensor* global_scale; /* the one that nvfp4 was quantized with */
 } hq_dequantize_options;
 
-#define HQ_DEQUANTIZE_OPTIONS_INIT                     \
-  {                                                    \
-    sizeof(hq_dequantize_options), { 1, HQ_WHOLE_ROW } \
-  }
+/* Whole rows. */
+#define HQ_DEQUANTIZE_OPTIONS_INIT \
+  {sizeof(hq_dequantize_options), {1, HQ_WHOLE_ROW}, 0, HQ_SCALES_PLAIN, NULL}
 
-/* y = decode(code) * scale, which saturates if both are finite. y has the shape of `codes`, in f32,
- * f16 or bf16. `scales` has a shape of hq_quantize()'s table, or with block {1, 128} is int32 words
- * of four ue8m0 bytes, [..., M, ceil(N/512)]. The only padding allowed is to a multiple of 4: of M
+/* A format, or 0, with its default block. */
+#define HQ_DEQUANTIZE_OPTIONS_FOR(format) \
+  {sizeof(hq_dequantize_options), {0, 0}, (format), HQ_SCALES_PLAIN, NULL}
+
+/* y = decode(code) * scale, which saturates if both are finite. y has the shape of x, in f32, f16
+ * or bf16. `scales` has a shape of hq_quantize()'s table. FP8 by {1, 128} may instead have int32
+ * words of four ue8m0 bytes, [..., M, ceil(N/512)]. Its only padding is to a multiple of 4: of M
  * with {1, 128}, and of the last size with {128, 128}. Scales that the former makes square must be
  * column-major, as those of hq_fp8_quant_blockwise() are once transposed back. */
 HQ_API hq_status hq_dequantize(const hq_context* context, const hq_tensor* codes,
                                const hq_tensor* scales, const hq_dequantize_options* options,
                                const hq_tensor* y);
 
-/* The saturating cast, with no scale: code = encode(x), in the dtype of `codes`. */
+/* The saturating cast, with no scale: code = encode(x), in the 8-bit dtype of `codes`. */
 HQ_API hq_status hq_encode(const hq_context* context, const hq_tensor* x, const hq_tensor* codes);
 
 /* TileOPs' operator: whole rows to e4m3, by the rule `divide`, with an amax floor of 1e-4. */

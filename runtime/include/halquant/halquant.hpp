@@ -36,6 +36,7 @@ inline constexpr hq_device kCpu{HQ_CPU, 0};
 constexpr hq_device cuda(int32_t index = 0) { return {HQ_CUDA, index}; }
 constexpr hq_device ascend(int32_t index = 0) { return {HQ_ASCEND, index}; }
 
+inline constexpr hq_block kWholeTensor{HQ_ALL_ROWS, HQ_WHOLE_ROW};
 inline constexpr hq_block kWholeRow{1, HQ_WHOLE_ROW};
 inline constexpr hq_block kBlock1x128{1, 128};
 inline constexpr hq_block kBlock128x128{128, 128};
@@ -101,10 +102,14 @@ inline std::vector<std::string> targets() {
 
 struct QuantizeOptions : hq_quantize_options {
   QuantizeOptions() : hq_quantize_options(HQ_QUANTIZE_OPTIONS_INIT) {}
+  explicit QuantizeOptions(hq_format wanted)
+      : hq_quantize_options(HQ_QUANTIZE_OPTIONS_FOR(wanted)) {}
 };
 
 struct DequantizeOptions : hq_dequantize_options {
   DequantizeOptions() : hq_dequantize_options(HQ_DEQUANTIZE_OPTIONS_INIT) {}
+  explicit DequantizeOptions(hq_format wanted)
+      : hq_dequantize_options(HQ_DEQUANTIZE_OPTIONS_FOR(wanted)) {}
 };
 
 struct BlockwiseOptions : hq_fp8_quant_blockwise_options {
@@ -128,9 +133,26 @@ inline Quantized quantize_outputs(const Tensor& x, const QuantizeOptions& option
   return out;
 }
 
+inline Tensor quantize_workspace(const Tensor& x, const QuantizeOptions& options) {
+  Tensor workspace;
+  throw_if_failed(hq_quantize_workspace(&x, &options, &workspace));
+  return workspace;
+}
+
 inline void quantize(const Context& context, const Tensor& x, const Quantized& out,
                      const QuantizeOptions& options = {}) {
   throw_if_failed(hq_quantize(&context, &x, &options, &out.codes, &out.scales));
+}
+
+inline Tensor global_scale_workspace(const Tensor& x) {
+  Tensor workspace;
+  throw_if_failed(hq_global_scale_workspace(&x, &workspace));
+  return workspace;
+}
+
+inline void global_scale(const Context& context, const Tensor& x, const Tensor& out,
+                         const Tensor& workspace) {
+  throw_if_failed(hq_global_scale(&context, &x, &out, &workspace));
 }
 
 inline void dequantize(const Context& context, const Quantized& in, const Tensor& y,

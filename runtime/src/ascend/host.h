@@ -1,4 +1,5 @@
-// The host's half of a generated Ascend kernel: it unpacks the arguments of launch.h, and launches.
+// The host's half of a generated Ascend kernel: it unpacks the arguments of a signature, and
+// launches.
 #pragma once
 
 #include <HalideRuntime.h>

@@ -1,4 +1,6 @@
 // Affine fake quantization: by channel or by tensor, forward or backward.
+#include "signatures/affine.h"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -19,16 +21,7 @@ struct Elements {
   bool backward;
 };
 
-// The kernel's scalars, in its order.
-struct Settings {
-  float quant_min;
-  float quant_max;
-  bool adds_before_rounding = false;
-  float fixed_scale = 0;
-  float fixed_zero_point = 0;
-  int32_t channel_width = 0;  // 0 unless the channels run along the rows.
-  int32_t channels = 0;
-};
+using Settings = kernels::Affine;
 
 // `dy` is empty for a forward call.
 Elements read_elements(Arguments& arguments, std::optional<const hq_tensor*> dy, const hq_tensor* x,
@@ -44,7 +37,13 @@ Settings read_range(int64_t quant_min, int64_t quant_max) {
          "; it must not be above options.quant_max, ", quant_max);
   }
   const cpu::DefaultFloatMode mode;
-  return {static_cast<float>(quant_min), static_cast<float>(quant_max)};
+  return {.quant_min = static_cast<float>(quant_min),
+          .quant_max = static_cast<float>(quant_max),
+          .adds_before_rounding = false,
+          .fixed_scale = 0,
+          .fixed_zero_point = 0,
+          .channel_width = 0,  // Unless the channels run along the rows.
+          .channels = 0};
 }
 
 bool is_in_range(double value, int64_t quant_min, int64_t quant_max) {
@@ -88,22 +87,19 @@ void check_zero_points(const hq_tensor& zero_point, int64_t quant_min, int64_t q
   }
 }
 
-void run(const hq_context& context, Grid& grid, const Elements& elements, const Settings& settings,
-         hq_dtype scale_dtype, hq_dtype zero_point_dtype) {
-  grid.add_dense(elements.x);
-  if (elements.backward) grid.add_dense(elements.dy);
-  grid.add_dense(elements.result);
-  Family family = elements.backward ? Family::affine_backward : Family::affine_forward;
+void run(const hq_context& context, Grid& grid, const Elements& elements, Settings settings) {
+  settings.x = grid.dense(elements.x);
+  if (elements.backward) settings.dy = grid.dense(elements.dy);
+  settings.result = grid.dense(elements.result);
+  using enum Settings::Family;
+  Settings::Family family = elements.backward ? affine_backward : affine_forward;
   if (settings.channel_width > 0) {
-    family = elements.backward ? Family::affine_columns_backward : Family::affine_columns_forward;
+    family = elements.backward ? affine_columns_backward : affine_columns_forward;
     grid.merge_column_map();
   } else {
     grid.merge_map();
   }
-  launch(context, {family, elements.x.dtype, elements.x.dtype}, grid,
-         {&settings.quant_min, &settings.quant_max, &settings.adds_before_rounding,
-          &settings.fixed_scale, &settings.fixed_zero_point, &settings.channel_width,
-          &settings.channels, &scale_dtype, &zero_point_dtype});
+  launch(context, grid, family, elements.x.dtype, elements.x.dtype, settings);
 }
 
 // Rows that hold whole cycles of the channels, if the tensors allow them and the channels' runs are
@@ -162,9 +158,9 @@ void per_channel(const hq_context* context, std::optional<const hq_tensor*> dy, 
     settings.channel_width = static_cast<int32_t>(run_length);
     settings.channels = static_cast<int32_t>(channels[0]);
     Grid grid = Grid::for_column_map(along_rows->x);
-    grid.add_shared(*scale);
-    grid.add_shared(*zero_point);
-    run(checked, grid, *along_rows, settings, scale->dtype, zero_point->dtype);
+    settings.scale = grid.shared(scale);
+    settings.zero_point = grid.shared(zero_point);
+    run(checked, grid, *along_rows, settings);
     return;
   }
   if (axis == x->rank - 1 && x->sizes[axis] > 1 && !is_empty(*x)) {
@@ -176,9 +172,9 @@ void per_channel(const hq_context* context, std::optional<const hq_tensor*> dy, 
   hq_tensor zero_points = spread_along(*zero_point, axis, *x);
   join_rows({&elements.x, &elements.dy, &elements.result, &scales, &zero_points});
   Grid grid = Grid::for_map(elements.x);
-  grid.add_per_block(scales);
-  grid.add_per_block(zero_points);
-  run(checked, grid, elements, settings, scale->dtype, zero_point->dtype);
+  settings.scale = grid.per_block(scales);
+  settings.zero_point = grid.per_block(zero_points);
+  run(checked, grid, elements, settings);
 }
 
 Settings read_options(const hq_per_tensor_affine_options* given) {
@@ -210,9 +206,7 @@ void per_tensor(const hq_context* context, std::optional<const hq_tensor*> dy, c
   Elements elements = read_elements(arguments, dy, x, result);
   join_rows({&elements.x, &elements.dy, &elements.result});
   Grid grid = Grid::for_map(elements.x);
-  grid.add_absent();
-  grid.add_absent();
-  run(arguments.finish(), grid, elements, settings, 0, 0);
+  run(arguments.finish(), grid, elements, settings);
 }
 
 }  // namespace

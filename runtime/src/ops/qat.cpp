@@ -1,15 +1,18 @@
 // Quantization-aware training. All three kinds are one operator on blocks that share a scale.
+#include "signatures/qat.h"
+
 #include <optional>
 
 #include "arguments.h"
 #include "cpu/float_mode.h"
 #include "launch.h"
+#include "signatures/total.h"
 
 namespace hq {
 namespace {
 
 // A tensor's gradient is summed in pieces of this many terms, and then over the pieces.
-constexpr int64_t kTermsAPiece = 8192;
+constexpr int64_t kTermsPerPiece = 8192;
 
 struct Settings {
   float eps;
@@ -124,26 +127,27 @@ void make_groups_rows(Tensors& tensors, int64_t group_size) {
 }
 
 void run(const hq_context& context, Grid&& grid, const Settings& settings, const Tensors& tensors) {
-  grid.add_per_block(tensors.scale);
-  grid.add_per_block(tensors.offset.value_or(tensors.scale));
-  grid.add_dense(tensors.weight);
-  if (tensors.g) grid.add_dense(*tensors.g);
-  grid.add_dense(tensors.result);
-  if (tensors.dscale) grid.add_per_block(*tensors.dscale);
-  if (tensors.doffset) grid.add_per_block(*tensors.doffset);
+  kernels::Qat arguments{.eps = settings.eps,
+                         .low = settings.low,
+                         .high = settings.high,
+                         .half_levels = settings.half_levels,
+                         .scale = grid.per_block(tensors.scale),
+                         .weight = grid.dense(tensors.weight),
+                         .result = grid.dense(tensors.result)};
+  if (tensors.offset) arguments.offset = grid.per_block(*tensors.offset);
+  if (tensors.g) arguments.g = grid.dense(*tensors.g);
+  if (tensors.dscale) arguments.dscale = grid.per_block(*tensors.dscale);
+  if (tensors.doffset) arguments.doffset = grid.per_block(*tensors.doffset);
 
-  Family family = tensors.offset ? Family::qat_asymmetric_forward : Family::qat_symmetric_forward;
+  using enum kernels::Qat::Family;
+  kernels::Qat::Family family = tensors.offset ? qat_asymmetric_forward : qat_symmetric_forward;
   if (tensors.g) {
-    family = tensors.offset ? Family::qat_asymmetric_backward : Family::qat_symmetric_backward;
+    family = tensors.offset ? qat_asymmetric_backward : qat_symmetric_backward;
     grid.merge_rows(context.device.type);
   } else {
     grid.merge_map();
   }
-  const bool dscale_is_f32 = tensors.dscale && tensors.dscale->dtype == HQ_F32;
-  const hq_dtype offset_dtype = tensors.offset ? tensors.offset->dtype : 0;
-  launch(context, {family, tensors.weight.dtype, tensors.weight.dtype}, grid,
-         {&settings.eps, &settings.low, &settings.high, &settings.half_levels, &dscale_is_f32,
-          &tensors.scale.dtype, &offset_dtype});
+  launch(context, grid, family, tensors.weight.dtype, tensors.weight.dtype, arguments);
 }
 
 // Everything but the gradient of a scale for the whole tensor.
@@ -162,7 +166,7 @@ void by_rows(const hq_context* context, Kind kind, const Settings& settings,
 }
 
 hq_tensor describe_workspace(const hq_tensor& weight) {
-  const int64_t pieces = ceil_div(weight.sizes[0] * weight.sizes[1], kTermsAPiece);
+  const int64_t pieces = ceil_div(weight.sizes[0] * weight.sizes[1], kTermsPerPiece);
   return contiguous(HQ_F32, weight.device, {pieces});
 }
 
@@ -173,19 +177,12 @@ void per_tensor_backward(const hq_context* context, const Settings& settings,
   Tensors tensors =
       read_tensors(arguments, Kind::kPerTensor, settings, weight, scale, nullptr, dw, gradients);
   hq_tensor pieces = describe_workspace(*weight);
-  arguments.output("workspace", workspace, kF32Only, Layout::kRows);
-  if (workspace->rank != 1 || workspace->sizes[0] < pieces.sizes[0]) {
-    fail(HQ_ERROR_VALUE, "workspace has shape ", Shape(*workspace), "; it must be ", Shape(pieces),
-         " or longer");
-  }
+  arguments.workspace("workspace", &require("workspace", workspace), pieces.sizes[0]);
   const hq_context checked = arguments.finish();
   pieces.data = workspace->data;
 
   const auto flat = [&](const hq_tensor* tensor) {
-    hq_tensor vector =
-        contiguous(tensor->dtype, tensor->device, {weight->sizes[0] * weight->sizes[1]});
-    vector.data = tensor->data;
-    return vector;
+    return vector_in(*tensor, 0, weight->sizes[0] * weight->sizes[1]);
   };
   tensors.weight = flat(weight);
   tensors.g = flat(gradients.g);
@@ -193,13 +190,12 @@ void per_tensor_backward(const hq_context* context, const Settings& settings,
   // The total of one piece is that piece's sum, and a small call feels a second launch.
   const bool is_one_piece = pieces.sizes[0] == 1;
   if (!is_one_piece) tensors.dscale = pieces;
-  run(checked, Grid(tensors.weight, kTermsAPiece, pieces.sizes[0]), settings, tensors);
+  run(checked, Grid(tensors.weight, kTermsPerPiece, pieces.sizes[0]), settings, tensors);
   if (is_one_piece) return;
 
   Grid grid(pieces, pieces.sizes[0], 1);
-  grid.add_dense(pieces);
-  grid.add_per_block(*gradients.dscale);
-  launch(checked, {Family::total, HQ_F32, gradients.dscale->dtype}, grid, {});
+  const kernels::Total total{.x = grid.dense(pieces), .totals = grid.per_block(*gradients.dscale)};
+  launch(checked, grid, kernels::Total::Family::total, HQ_F32, gradients.dscale->dtype, total);
 }
 
 }  // namespace

@@ -1,190 +1,162 @@
-#include "ops/quantize.h"
-
+// hq_quantize(): its options and its checks.
 #include <bit>
 #include <cmath>
 
 #include "arguments.h"
-#include "launch.h"
+#include "ops/quantization.h"
+#include "ops/whole_tensor.h"
 
 namespace hq {
 namespace {
 
-// In the rows and blocks of x. Padding lies past x's own extent.
-Extent scales_extent(const hq_tensor& scales, Block block, int64_t width) {
-  const bool packed = scales.dtype == HQ_INT32;
-  const int64_t rows_a_scale = block == Block::k128x128 && !packed ? kTileSide : 1;
-  return {width,
-          {size_from_end(scales, 0) * (packed ? kScalesAWord : 1),
-           size_from_end(scales, 1) * rows_a_scale}};
+// By its bits, because a caller's flush-to-zero mode would hide a subnormal.
+bool is_set(float option) { return std::bit_cast<uint32_t>(option) << 1 != 0; }
+
+std::string rule_name(hq_rule rule) {
+  return rule >= 0 && rule < std::ssize(kRuleNames) ? kRuleNames[rule] : text(rule);
 }
 
-// The kernel takes the scales twice, as floats and as packed bytes, and writes them one way.
-void add_direct(Grid& grid, const std::optional<QuantizedTensors>& direct, Block block) {
-  if (!direct) {
-    for (int n = 0; n < 3; n++) grid.add_absent();
-    grid.add_extent({});
-    return;
+hq_rule read_rule(const Format& format, hq_rule rule) {
+  const bool has_rules = format.rules.size() > 0;
+  if (rule == HQ_RULE_DEFAULT) return has_rules ? *format.rules.begin() : rule;
+  if (std::ranges::count(format.rules, rule) > 0) return rule;
+  if (!has_rules) {
+    fail(HQ_ERROR_VALUE, "options.rule is ", rule_name(rule), "; ", format.name,
+         " has one formula, so it must be the default");
   }
-  grid.add_dense(direct->codes);
-  const bool packed = direct->scales.dtype == HQ_INT32;
-  Operand& operand = grid.add_per_block(direct->scales);
-  operand.counts_tiles = block == Block::k128x128 && !packed;
-  if (packed) operand.packed_dim = kBlockDim;
-  grid.repeat_last();
-  grid.add_extent(scales_extent(direct->scales, block, grid.width()));
+  fail(HQ_ERROR_VALUE, "options.rule is ", rule_name(rule), "; for ", format.name, " it must be ",
+       list_choices(format.rules, rule_name));
 }
 
-// Seen from x, the transposed scales have a row for each tile, and an entry for each column or
-// tile.
-void add_transposed(Grid& grid, const QuantizedTensors& outputs, Block block) {
-  grid.add_per_column(transposed(outputs.codes)).kind = Operand::Kind::kTransposed;
-  const hq_tensor scales = transposed(outputs.scales);
-  const bool packed = scales.dtype == HQ_INT32;
-  const bool per_column = packed || block == Block::k1x128;
-  Operand& operand = per_column ? grid.add_per_column(scales) : grid.add_per_block(scales);
-  operand.counts_tiles = true;
-  if (packed) operand.packed_dim = kRowDim;
-  grid.repeat_last();
-  grid.add_extent(Extent::of(scales.sizes[1] * (per_column ? 1 : kTileSide),
-                             scales.sizes[0] * kTileSide * (packed ? kScalesAWord : 1), kTileSide));
+ScaleRule read_scale_rule(const Format& format, const hq_quantize_options& options) {
+  const hq_rule rule = read_rule(format, options.rule);
+  if (options.scale != nullptr && rule != HQ_RULE_DIVIDE) {
+    fail(HQ_ERROR_VALUE, "options.rule is ", rule_name(rule),
+         "; with options.scale it must be divide");
+  }
+  if (options.scale != nullptr || format.scales != HQ_F32) {
+    for (const auto& [name, value] : {std::pair{"options.amax_floor", options.amax_floor},
+                                      {"options.scale_max", options.scale_max}}) {
+      if (!is_set(value)) continue;
+      fail(HQ_ERROR_VALUE, name, " is ", value, "; it means nothing ",
+           options.scale != nullptr ? "with options.scale" : text("for ", format.name));
+    }
+    return {rule, 0, format.scale_max};
+  }
+  check_finite_and_not_negative("options.amax_floor", options.amax_floor);
+  const float largest = info(format.codes).largest;
+  const float scale_max =
+      std::bit_cast<uint32_t>(options.scale_max) == 0 ? format.scale_max : options.scale_max;
+  if (std::isnan(scale_max) || scale_max < 4 || scale_max > largest) {
+    fail(HQ_ERROR_VALUE, "options.scale_max is ", scale_max, "; for ", format.name,
+         " it must be from 4 to ", largest);
+  }
+  return {rule, std::abs(options.amax_floor), scale_max};
 }
 
-struct Settings : Quantization {
-  hq_scale_layout scale_layout;
+hq_block block_for_given_scale(const Format& format, hq_block block) {
+  if (!format.takes(kWholeTensor)) {
+    fail(HQ_ERROR_VALUE, "options.scale is given; ", format.name,
+         " has no scale for the whole tensor");
+  }
+  if (block != kDefaultBlock && block != kWholeTensor) {
+    fail(HQ_ERROR_VALUE, "options.block is ", block, "; with options.scale it must be ",
+         kWholeTensor);
+  }
+  return kWholeTensor;
+}
+
+struct Settings {
+  hq_quantize_options options;
+  Blocking blocking;
+  ScaleRule rule;
+
+  // A measured scale's factor follows the partial maxima.
+  int64_t workspace_for(const hq_tensor& x) const {
+    return blocking.block == kWholeTensor && options.scale == nullptr ? partial_maxima(x) + 1 : 0;
+  }
 };
 
 Settings read_options(const hq_quantize_options* given) {
   const auto options =
       read_sized<hq_quantize_options>("options", given, HQ_QUANTIZE_OPTIONS_INIT, 40);
   check_reserved("options.reserved", options.reserved);
-  const Block block = read_block("options.block", options.block);
-  check_format("options.format", options.format, formats_for(block));
-  if (options.rule < HQ_RULE_DIVIDE || options.rule > HQ_RULE_POW2) {
-    fail(HQ_ERROR_VALUE, "options.rule is ", options.rule, "; it must be divide, multiply or pow2");
-  }
-  check_finite_and_not_negative("options.amax_floor", options.amax_floor);
-  const DTypeInfo& format = *find_dtype(options.format);
-  const float scale_max = std::bit_cast<uint32_t>(options.scale_max) == 0 ? format.default_scale_max
-                                                                          : options.scale_max;
-  if (std::isnan(scale_max) || scale_max < 4 || scale_max > format.largest) {
-    fail(HQ_ERROR_VALUE, "options.scale_max is ", scale_max, "; for ", format.name,
-         " it must be from 4 to ", format.largest);
-  }
-  if (options.scale_layout < HQ_SCALES_PLAIN || options.scale_layout > HQ_SCALES_DEEPGEMM) {
-    fail(HQ_ERROR_VALUE, "options.scale_layout is ", options.scale_layout,
-         "; it must be plain, scaled_mm or deepgemm");
-  }
-  if (options.scale_layout == HQ_SCALES_DEEPGEMM && block == Block::kWholeRow) {
-    fail(HQ_ERROR_VALUE,
-         "options.scale_layout is deepgemm; options.block must then be 1x128 or 128x128");
-  }
-  return {{options.format, block, options.rule, options.amax_floor, scale_max, {}, {}},
-          options.scale_layout};
+  const Format& format = read_format("options.format", options.format);
+  const hq_block block =
+      options.scale != nullptr ? block_for_given_scale(format, options.block) : options.block;
+  return {options, read_blocking(format, block, options.scale_layout),
+          read_scale_rule(format, options)};
 }
 
-hq_tensor describe_scales(const hq_tensor& x, Block block, hq_scale_layout layout) {
-  Shape shape = scales_shape(x, block);
-  if (block == Block::kWholeRow && layout == HQ_SCALES_PLAIN) shape = shape.without_last();
-  if (block == Block::k128x128 && layout == HQ_SCALES_SCALED_MM) {
-    shape.from_end(0) = round_up(shape.from_end(0), 4);
+void quantize_whole_tensor(Arguments& arguments, const hq_tensor& x, const Settings& settings,
+                           const QuantizedTensors& outputs) {
+  if (const hq_tensor* scale = settings.options.scale) {
+    arguments.number("options.scale", scale, kF32Only);
+    run_encode(arguments.finish(), x, {scale, true, &outputs.scales}, outputs.codes);
+    return;
   }
-  if (block != Block::k1x128 || layout == HQ_SCALES_PLAIN || x.rank < 2) {
-    return contiguous(HQ_F32, x.device, shape);
-  }
-  // Column-major. DeepGEMM's copy engine needs each column to start at a multiple of 16 bytes.
-  const int64_t rows = shape.from_end(1);
-  shape.from_end(1) = shape.from_end(0);
-  shape.from_end(0) = layout == HQ_SCALES_DEEPGEMM ? round_up(rows, 4) : rows;
-  hq_tensor scales = transposed(contiguous(HQ_F32, x.device, shape));
-  scales.sizes[scales.rank - 2] = rows;
-  return scales;
+  const int64_t size = settings.workspace_for(x);
+  const hq_tensor workspace =
+      arguments.workspace("options.workspace", settings.options.workspace, size);
+  const hq_tensor factor = vector_in(workspace, size - 1, 1);
+  const hq_context context = arguments.finish();
+  measure_scale(context, x, settings.rule, workspace, factor, outputs.scales);
+  run_encode(context, x, {&factor, settings.rule.divides()}, outputs.codes);
 }
 
-void describe_outputs(const hq_tensor* x, const hq_quantize_options* options, hq_tensor* codes,
-                      hq_tensor* scales) {
-  const Settings settings = read_options(options);
+}  // namespace
+
+void describe_quantized(const hq_tensor* x, const hq_quantize_options* options, hq_tensor* codes,
+                        hq_tensor* scales) {
+  const Blocking blocking = read_options(options).blocking;
   const hq_tensor values = read_description("x", x, kFloats);
-  check_values_rank("x", values, settings.block);
+  check_values("x", values, blocking);
   require("scales", scales);
-  require("codes", codes) = contiguous(settings.format, values.device, Shape(values));
-  *scales = describe_scales(values, settings.block, settings.scale_layout);
+  require("codes", codes) =
+      contiguous(blocking.format.codes, values.device, codes_shape(values, blocking.format));
+  *scales = describe_scales(values, blocking);
 }
 
 void quantize(const hq_context* context, const hq_tensor* x, const hq_quantize_options* options,
               const hq_tensor* codes, const hq_tensor* scales) {
-  Quantization job = read_options(options);
+  const Settings settings = read_options(options);
+  const Blocking& blocking = settings.blocking;
+  const Format& format = blocking.format;
   Arguments arguments(context);
-  check_values_rank("x", arguments.input("x", x, kFloats, Layout::kRows), job.block);
-  check_shape("codes", arguments.output("codes", codes, {&job.format, 1}, Layout::kRows),
-              Shape(*x));
-  arguments.output("scales", scales, kF32Only, Layout::kAny);
-  job.direct = {*codes, read_scales(*scales, scales_shape(*x, job.block), job.block)};
-  run_quantization(arguments.finish(), *x, job);
-}
-
-constexpr hq_quantize_options fp8_quant_options() {
-  hq_quantize_options options = HQ_QUANTIZE_OPTIONS_INIT;
-  options.amax_floor = 1e-4F;
-  return options;
-}
-
-constexpr hq_quantize_options kFp8QuantOptions = fp8_quant_options();
-
-}  // namespace
-
-void run_quantization(const hq_context& context, const hq_tensor& x, const Quantization& job) {
-  const int64_t columns = size_from_end(x, 0);
-  Grid grid = job.block == Block::kWholeRow ? Grid(x, columns, 1)
-                                            : Grid(x, kTileSide, ceil_div(columns, kTileSide));
-  grid.add_dense(x);
-  add_direct(grid, job.direct, job.block);
-  if (job.transposed) {
-    add_transposed(grid, *job.transposed, job.block);
-  } else {
-    grid.add_extent({});
-  }
-
-  const bool tiles = job.block == Block::k128x128;
-  Family family = tiles ? Family::quantize_tiles : Family::quantize_rows;
-  if (job.transposed) {
-    family = tiles ? Family::quantize_tiles_and_transpose : Family::quantize_rows_and_transpose;
-  }
-  if (family == Family::quantize_rows) {
-    grid.merge_rows(context.device.type);
-  } else {
-    grid.merge_tiles();
-  }
-
-  const bool divides = job.rule == HQ_RULE_DIVIDE;
-  const bool power_of_two = job.rule == HQ_RULE_POW2;
-  const float amax_floor = std::abs(job.amax_floor);
-  const bool packed = (job.direct && job.direct->scales.dtype == HQ_INT32) ||
-                      (job.transposed && job.transposed->scales.dtype == HQ_INT32);
-  const bool transposed_only = !job.direct;
-  launch(context, {family, x.dtype, job.format}, grid,
-         {&divides, &power_of_two, &amax_floor, &job.scale_max, &packed, &transposed_only});
+  check_values("x", arguments.input("x", x, kFloats, Layout::kRows), blocking);
+  const hq_tensor* global_scale =
+      read_global_scale(arguments, format, settings.options.global_scale);
+  check_shape("codes", arguments.output("codes", codes, {&format.codes, 1}, Layout::kRows),
+              codes_shape(*x, format));
+  const hq_dtype scales_dtype = format.scales_for(x->dtype);
+  arguments.output("scales", scales, {&scales_dtype, 1}, Layout::kAny);
+  const QuantizedTensors outputs{*codes,
+                                 read_scales(*scales, scales_shape(*x, blocking), blocking)};
+  if (blocking.block == kWholeTensor)
+    return quantize_whole_tensor(arguments, *x, settings, outputs);
+  run_quantization(arguments.finish(), *x, {blocking, settings.rule, global_scale, outputs});
 }
 
 }  // namespace hq
 
 hq_status hq_quantize_outputs(const hq_tensor* x, const hq_quantize_options* options,
                               hq_tensor* codes, hq_tensor* scales) {
-  return hq::guarded(__func__, [&] { hq::describe_outputs(x, options, codes, scales); });
+  return hq::guarded(__func__, [&] { hq::describe_quantized(x, options, codes, scales); });
+}
+
+hq_status hq_quantize_workspace(const hq_tensor* x, const hq_quantize_options* options,
+                                hq_tensor* workspace) {
+  using namespace hq;
+  return guarded(__func__, [&] {
+    const Settings settings = read_options(options);
+    const hq_tensor values = read_description("x", x, kFloats);
+    require("workspace", workspace) =
+        contiguous(HQ_F32, values.device, {settings.workspace_for(values)});
+  });
 }
 
 hq_status hq_quantize(const hq_context* context, const hq_tensor* x,
                       const hq_quantize_options* options, const hq_tensor* codes,
                       const hq_tensor* scales) {
   return hq::guarded(__func__, [&] { hq::quantize(context, x, options, codes, scales); });
-}
-
-hq_status hq_fp8_quant_outputs(const hq_tensor* x, hq_tensor* scales, hq_tensor* codes) {
-  return hq::guarded(__func__,
-                     [&] { hq::describe_outputs(x, &hq::kFp8QuantOptions, codes, scales); });
-}
-
-hq_status hq_fp8_quant(const hq_context* context, const hq_tensor* x, const hq_tensor* scales,
-                       const hq_tensor* codes) {
-  return hq::guarded(__func__,
-                     [&] { hq::quantize(context, x, &hq::kFp8QuantOptions, codes, scales); });
 }

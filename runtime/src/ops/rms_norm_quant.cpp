@@ -1,3 +1,5 @@
+#include "signatures/rms_norm_quant.h"
+
 #include "arguments.h"
 #include "launch.h"
 
@@ -11,14 +13,6 @@ void read_per_column(Arguments& arguments, const char* name, const hq_tensor* te
   if (shape != Shape{columns} && shape != Shape{1, columns}) {
     fail(HQ_ERROR_VALUE, name, " has shape ", shape, "; it must be ", Shape{columns}, " or ",
          Shape{1, columns});
-  }
-}
-
-void read_number(Arguments& arguments, const char* name, const hq_tensor* tensor,
-                 std::span<const hq_dtype> allowed) {
-  arguments.input(name, tensor, allowed, Layout::kAny);
-  if (std::count(tensor->sizes, tensor->sizes + tensor->rank, 1) != tensor->rank) {
-    fail(HQ_ERROR_VALUE, name, " has shape ", Shape(*tensor), "; it must have one element");
   }
 }
 
@@ -39,25 +33,22 @@ hq_status hq_rms_norm_quant(const hq_context* context, const hq_tensor* x, const
     check_rank("x", arguments.input("x", x, kFloats, Layout::kRows), 1);
     read_per_column(arguments, "gamma", gamma, *x);
     if (beta != nullptr) read_per_column(arguments, "beta", beta, *x);
-    read_number(arguments, "scale", scale, kFloats);
-    read_number(arguments, "offset", offset,
-                std::array<hq_dtype, 4>{HQ_INT8, HQ_F32, HQ_F16, HQ_BF16});
-    check_shape("codes", arguments.output("codes", codes, kFormats, Layout::kRows), Shape(*x));
+    arguments.number("scale", scale, kFloats);
+    arguments.number("offset", offset, std::array<hq_dtype, 4>{HQ_INT8, HQ_F32, HQ_F16, HQ_BF16});
+    check_shape("codes", arguments.output("codes", codes, kByteCodes, Layout::kRows), Shape(*x));
     const hq_context checked = arguments.finish();
 
     const int64_t columns = size_from_end(*x, 0);
     Grid grid(*x, columns, columns > 0 ? 1 : 0);
-    grid.add_dense(*x);
-    grid.add_shared(*gamma).kind = Operand::Kind::kDense;
-    const bool has_beta = beta != nullptr;
-    const hq_tensor& bias = has_beta ? *beta : *gamma;
-    grid.add_shared(bias).kind = Operand::Kind::kDense;
-    grid.add_shared(*scale);
-    grid.add_shared(*offset);
-    grid.add_dense(*codes);
+    const kernels::RmsNormQuant call{.epsilon = settings.epsilon,
+                                     .x = grid.dense(*x),
+                                     .gamma = grid.shared(gamma, Operand::Kind::kDense),
+                                     .beta = grid.shared(beta, Operand::Kind::kDense),
+                                     .scale = grid.shared(scale),
+                                     .offset = grid.shared(offset),
+                                     .codes = grid.dense(*codes)};
     grid.merge_rows(checked.device.type);
-    launch(
-        checked, {Family::rms_norm_quant, x->dtype, codes->dtype}, grid,
-        {&settings.epsilon, &has_beta, &gamma->dtype, &bias.dtype, &scale->dtype, &offset->dtype});
+    launch(checked, grid, kernels::RmsNormQuant::Family::rms_norm_quant, x->dtype, codes->dtype,
+           call);
   });
 }

@@ -1,6 +1,8 @@
 // Paddle's operator: its options and layouts, over the common quantization.
+#include <cmath>
+
 #include "arguments.h"
-#include "ops/quantize.h"
+#include "ops/quantization.h"
 
 namespace hq {
 namespace {
@@ -19,11 +21,12 @@ Settings read_options(const hq_fp8_quant_blockwise_options* given) {
   check_reserved("options.reserved", options.reserved);
   check_finite_and_not_negative("options.epsilon", options.epsilon);
   const hq_block method = options.quant_method;
-  if (method.columns != kTileSide || (method.rows != 1 && method.rows != kTileSide)) {
+  if (method != k1x128 && method != kTile) {
     fail(HQ_ERROR_VALUE, "options.quant_method is ", method.rows, 'x', method.columns,
          "; it must be 1x128 or 128x128");
   }
-  check_format("options.output_type", options.output_type, kBlockFormats);
+  check_format("options.output_type", options.output_type,
+               std::array<hq_dtype, 2>{HQ_E4M3, HQ_E5M2});
   const bool transposes = read_flag("options.input_transpose", options.input_transpose);
   const bool only = read_flag("options.return_transpose_only", options.return_transpose_only);
   if (only && !transposes) {
@@ -32,13 +35,9 @@ Settings read_options(const hq_fp8_quant_blockwise_options* given) {
   }
   const bool packs = read_flag("options.using_ue8m0_scale", options.using_ue8m0_scale);
   const bool pow2 = read_flag("options.using_pow2_scale", options.using_pow2_scale) || packs;
-  return {{options.output_type,
-           read_block("options.quant_method", method),
-           pow2 ? HQ_RULE_POW2 : HQ_RULE_MULTIPLY,
-           options.epsilon,
-           find_dtype(options.output_type)->largest,
-           {},
-           {}},
+  const Format& format = *find_format(options.output_type);
+  return {{{format, method, HQ_SCALES_PLAIN},
+           {pow2 ? HQ_RULE_POW2 : HQ_RULE_MULTIPLY, std::abs(options.epsilon), format.scale_max}},
           !only,
           transposes,
           read_flag("options.output_scale_transpose", options.output_scale_transpose),
@@ -46,14 +45,14 @@ Settings read_options(const hq_fp8_quant_blockwise_options* given) {
 }
 
 QuantizedTensors describe(const hq_tensor& x, const Settings& settings) {
-  const bool per_row = settings.job.block == Block::k1x128 || settings.packs_scales;
+  const bool per_row = settings.job.blocking.block == k1x128 || settings.packs_scales;
   const int64_t rows = per_row ? x.sizes[0] : ceil_div(x.sizes[0], kTileSide);
   const int64_t columns =
-      ceil_div(x.sizes[1], kTileSide * (settings.packs_scales ? kScalesAWord : 1));
+      ceil_div(x.sizes[1], kTileSide * (settings.packs_scales ? kScalesPerWord : 1));
   const Shape scales = settings.transposes_scales
                            ? Shape{columns, per_row ? round_up(rows, 4) : rows}
                            : Shape{rows, columns};
-  return {contiguous(settings.job.format, x.device, Shape(x)),
+  return {contiguous(settings.job.blocking.format.codes, x.device, Shape(x)),
           contiguous(settings.packs_scales ? HQ_INT32 : HQ_F32, x.device, scales)};
 }
 
@@ -91,9 +90,9 @@ hq_status hq_fp8_quant_blockwise_outputs(const hq_tensor* x,
       *scales = direct.scales;
     }
     if (settings.wants_transposed) {
-      const QuantizedTensors turned = describe(transposed(values), settings);
-      *codes_t = turned.codes;
-      *scales_t = turned.scales;
+      const QuantizedTensors other = describe(transposed(values), settings);
+      *codes_t = other.codes;
+      *scales_t = other.scales;
     }
   });
 }

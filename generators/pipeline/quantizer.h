@@ -1,0 +1,75 @@
+// The stages that follow a producer of values:
+//
+//   scaling = scale(values, scope)
+//   store(encode(values, scaling), scaling)
+//
+// The values are bit patterns in the dtype that `input` names, with zeros all around the tensor.
+// The format is the one that `output` names.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "pipeline/kernel.h"
+#include "pipeline/scale.h"
+
+namespace hq::gen {
+
+// The codes and scales of one orientation.
+struct QuantizedOutputs {
+  explicit QuantizedOutputs(const std::string& name_suffix)
+      : suffix(name_suffix),
+        extent("scales" + suffix),
+        address("scales" + suffix),
+        packed_extent("packed" + suffix),
+        packed_address("packed" + suffix) {}
+
+  // In a generator's configure(). `may_pack` adds the tensor `packed`.
+  void declare(Kernel& kernel, bool may_pack);
+
+  // What a kernel must cover, since padding lies past the values.
+  Space covering(Space space) const;
+
+  std::string suffix;
+  OutputTensor* codes = nullptr;
+  OutputTensor* scales = nullptr;
+  Extent extent;
+  ScaleAddress address;
+  // In place of f32 scales, their exponents: a byte for each row, even if a whole tile shares one.
+  OutputTensor* packed = nullptr;
+  Extent packed_extent;
+  ScaleAddress packed_address;
+};
+
+class Quantizer {
+ public:
+  // The stages are added to `stages`, for the caller to hand to `schedule`.
+  Quantizer(const Kernel& kernel, ScaleOptions& options, Division division, Schedule& schedule,
+            Stages& stages);
+
+  // The columns of a kernel's block that share a scale, or 0 if all do.
+  static int segment_width(const Format& format) {
+    return format.has_byte_scales() ? format.default_block().columns : 0;
+  }
+
+  Scoped scale(const Func& values, Scope scope);
+  Expr encode(const Func& values, const Scoped& scaling) const;
+
+  // `wanted` says which of the codes are stored.
+  void store(const QuantizedOutputs& outputs, const Expr& codes, const Scoped& scaling,
+             const Expr& wanted);
+  void store_transposed(const QuantizedOutputs& outputs, const Func& codes, const Scoped& scaling);
+
+ private:
+  void store_scales(const QuantizedOutputs& outputs, const Scoped& scaling, Scope line);
+  void store_segment_scales(const QuantizedOutputs& outputs, const Scoped& scaling);
+  Expr covers(const Extent& extent, Scope scope) const;
+
+  const Kernel& kernel_;
+  const Format& format_;
+  Schedule& schedule_;
+  Stages& stages_;
+  std::unique_ptr<Scaler> scaler_;
+};
+
+}  // namespace hq::gen
