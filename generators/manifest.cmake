@@ -51,7 +51,7 @@ halquant_family(maximum OPERATOR maximum INPUTS ${floats} OUTPUTS f32
                 ascend any
                 cpu any
                 cuda any any_unaligned)
-halquant_family(dequantize OPERATOR dequantize INPUTS ${formats} OUTPUTS ${floats}
+halquant_family(dequantize OPERATOR dequantize INPUTS ${formats} int4 OUTPUTS ${floats}
                 ascend 128 any
                 cpu 32 any
                 cuda 64 any any_unaligned)
@@ -72,6 +72,10 @@ halquant_family(quantize_rows OPERATOR quantize INPUTS ${floats} OUTPUTS ${rare_
                 ascend 128 any
                 cpu 128 any
                 cuda 128 any 128_unaligned any_unaligned)
+halquant_family(quantize_rows OPERATOR quantize INPUTS ${floats} OUTPUTS int4
+                ascend 128
+                cpu 32 64 128
+                cuda 32 64 128 128_unaligned)
 halquant_family(quantize_tiles OPERATOR quantize INPUTS ${floats} OUTPUTS ${tile_formats}
                 PARAMETERS tiles=true
                 ascend 128

@@ -42,6 +42,7 @@ inline constexpr DTypeInfo kDTypes[] = {
     {HQ_INT32, "int32", "int32", 32, DTypeInfo::kInteger, 0x1p31F},
     {HQ_E8M0, "e8m0", "float8_e8m0fnu", 8, 0, 0x1p127F},
     {HQ_E2M1X2, "e2m1x2", "float4_e2m1fn_x2", 4, 1, 6},
+    {HQ_INT4X2, "int4x2", "uint8", 4, DTypeInfo::kInteger, 7},
 };
 
 // NULL for an unknown dtype.
@@ -108,6 +109,8 @@ inline constexpr Format kFormats[] = {
      {{1, 32}}, {HQ_RULE_EVEN, HQ_RULE_CEIL, HQ_RULE_FLOOR}},
     {HQ_NVFP4, "nvfp4", HQ_E2M1X2, HQ_E4M3, Scaling::kTwoLevel, 6,
      {{1, 16}}, {}},
+    {HQ_INT4, "int4", HQ_INT4X2, kDTypeOfValues, Scaling::kQuotient, 7.5,
+     {k1x128, {1, 64}, {1, 32}}, {}},
 };
 // clang-format on
 

@@ -64,7 +64,8 @@ enum {
   HQ_INT32 = 8,
   HQ_E8M0 = 9, /* 2^(byte - 127), or NaN for 255 */
   /* An element of these is a byte with two codes, of which the first is its low half. */
-  HQ_E2M1X2 = 10
+  HQ_E2M1X2 = 10,
+  HQ_INT4X2 = 11
 };
 
 /* "f32", "e4m3" and so on, or NULL for an unknown dtype. */
@@ -164,7 +165,8 @@ typedef int32_t hq_format;
 enum {
   HQ_MXFP8 = 101, /* e4m3 codes, e8m0 scales */
   HQ_MXFP4 = 102, /* e2m1x2 codes, e8m0 scales */
-  HQ_NVFP4 = 103  /* e2m1x2 codes, e4m3 scales and a global scale */
+  HQ_NVFP4 = 103, /* e2m1x2 codes, e4m3 scales and a global scale */
+  HQ_INT4 = 104   /* int4x2 codes, scales in the dtype of the values */
 };
 
 /* "e4m3", "mxfp4" and so on, or NULL for an unknown format. */
@@ -182,7 +184,7 @@ typedef struct hq_block {
 
 typedef int32_t hq_rule;
 enum {
-  HQ_RULE_DEFAULT = -1, /* the format's own, and all that nvfp4 takes */
+  HQ_RULE_DEFAULT = -1, /* the format's own, and all that nvfp4 and int4 take */
   HQ_RULE_DIVIDE = 0,   /* scale = amax / T; code = encode(x / scale) */
   HQ_RULE_MULTIPLY = 1, /* m = T / amax; code = encode(x * m); scale = 1 / m */
   HQ_RULE_POW2 = 2,     /* as HQ_RULE_MULTIPLY, with m rounded down to a power of two */
