@@ -29,6 +29,15 @@ NUMPY_DTYPE = {
 }
 LARGEST_MULTIPLIER = float.fromhex("0x1.FEp127")
 UE8M0_ONE = 127
+FLT_MAX = torch.finfo(torch.float32).max
+
+# The formats with small blocks, and the default block of each.
+SMALL_BLOCK = {"mxfp8": (1, 32), "mxfp4": (1, 32), "nvfp4": (1, 16), "int4": (1, 128)}
+MX_EMAX = {"mxfp8": 8, "mxfp4": 2}
+MX_CARRY = {  # The first rule is the default.
+    "mxfp8": {"ceil": 0x1FFFFF, "even": 0x80000, "floor": 0},
+    "mxfp4": {"even": 0x200000, "ceil": 0x3FFFFF, "floor": 0},
+}
 
 
 def encode(x, format):
@@ -48,6 +57,31 @@ def decode(codes, format):
     return torch.from_numpy(values.astype(np.float32))
 
 
+def _pack_nibbles(nibbles):
+    return (nibbles[..., 0::2] | nibbles[..., 1::2] << 4).contiguous()
+
+
+def unpack_nibbles(codes):
+    pairs = codes.view(torch.uint8)
+    return torch.stack([pairs & 15, pairs >> 4], -1).flatten(-2)
+
+
+def encode_e2m1(x):
+    """Pairs of codes. A NaN becomes +0."""
+    nibbles = x.nan_to_num(0.0).clamp(-6, 6).numpy().astype(ml_dtypes.float4_e2m1fn).view(np.uint8)
+    return _pack_nibbles(torch.from_numpy(nibbles)).view(torch.float4_e2m1fn_x2)
+
+
+def decode_e2m1(codes):
+    values = unpack_nibbles(codes).numpy().view(ml_dtypes.float4_e2m1fn)
+    return torch.from_numpy(values.astype(np.float32))
+
+
+def _decode_e8m0(exponents):
+    scales = np.ldexp(1.0, exponents.int().numpy() - UE8M0_ONE)
+    return torch.from_numpy(scales).masked_fill(exponents == 0xFF, math.nan).float()
+
+
 def _pad_to_multiples(matrix, rows, columns, value):
     padding = (0, -matrix.shape[-1] % columns, 0, -matrix.shape[-2] % rows)
     return pad(matrix, padding, value=value)
@@ -55,6 +89,8 @@ def _pad_to_multiples(matrix, rows, columns, value):
 
 def _block_amax(x, block):
     """The largest magnitude in each block, or NaN if the block holds one."""
+    if block == "tensor":
+        return _block_amax(x.reshape(1, x.numel()), "row")
     if block == "row":
         return pad(x.abs(), (0, 1)).amax(-1)  # the extra zero is for rows of length 0
     if x.dim() == 1:
@@ -67,6 +103,8 @@ def _block_amax(x, block):
 
 def _per_element(scales, block, shape):
     """Repeats each block's value over a tensor of this shape, and drops any padding."""
+    if block == "tensor":
+        return scales.reshape(())
     if block == "row":
         return scales.reshape(*shape[:-1], 1)
     rows, columns = block
@@ -75,15 +113,32 @@ def _per_element(scales, block, shape):
     return scales.repeat_interleave(columns, -1)[..., : shape[-1]]
 
 
+def _swizzled_offsets(rows, columns):
+    r, c = torch.arange(rows)[:, None], torch.arange(columns)
+    tile = r // 128 * -(-columns // 4) + c // 4
+    return (tile * 512 + r % 32 * 16 + r % 128 // 32 * 4 + c % 4).flatten()
+
+
+def swizzle(scales):
+    """One-byte scales [..., M, C] or [C] as [..., M up to 128, C up to 4]."""
+    padded = _pad_to_multiples(torch.atleast_2d(scales.view(torch.uint8)), 128, 4, 0)
+    swizzled = torch.empty_like(padded.flatten(-2))
+    swizzled[..., _swizzled_offsets(*padded.shape[-2:])] = padded.flatten(-2)
+    return swizzled.reshape(padded.shape).view(scales.dtype)
+
+
+def unswizzle(scales):
+    """The padding stays."""
+    plain = scales.view(torch.uint8).flatten(-2)[..., _swizzled_offsets(*scales.shape[-2:])]
+    return plain.reshape(scales.shape).view(scales.dtype)
+
+
 def _lay_out(scales, block, scale_layout):
-    if scale_layout == "plain":
+    if scale_layout == "plain" or (scale_layout, block) == ("scaled_mm", "tensor"):
         return scales.contiguous()
-    if scale_layout not in ("scaled_mm", "deepgemm") or (scale_layout, block) == (
-        "deepgemm",
-        "row",
-    ):
-        raise ValueError(f"no scale layout {scale_layout!r} for the block {block!r}")
     deepgemm = scale_layout == "deepgemm"
+    if not (scale_layout == "scaled_mm" or (deepgemm and block not in ("row", "tensor"))):
+        raise ValueError(f"no scale layout {scale_layout!r} for the block {block!r}")
     if block == "row":
         return scales[..., None].contiguous()
     if tuple(block) == (1, 128):
@@ -92,17 +147,76 @@ def _lay_out(scales, block, scale_layout):
     return _pad_to_multiples(scales, 1, 1 if deepgemm else 4, 1.0).contiguous()
 
 
+def _quantize_mx(x, amax, block, format, rule):
+    carries = MX_CARRY[format]
+    carry = carries[rule or next(iter(carries))]
+    exponents = (((amax.view(torch.int32).long() + carry) >> 23) - MX_EMAX[format]).clamp(min=0)
+    exponents = exponents.masked_fill(~amax.isfinite(), 0xFF)
+    scaled = x * _per_element(torch.ones_like(amax) / _decode_e8m0(exponents), block, x.shape)
+    codes = encode(scaled, "e4m3") if format == "mxfp8" else encode_e2m1(scaled)
+    return codes, exponents.to(torch.uint8).view(torch.float8_e8m0fnu)
+
+
+def _positive_or_nan(global_scale):
+    g = global_scale.reshape(())
+    return g.masked_fill(~(g.isfinite() & (g > 0)), math.nan)
+
+
+def _quantize_nvfp4(x, amax, block, global_scale):
+    g, one = _positive_or_nan(global_scale), torch.tensor(1.0)
+    scales = decode(encode(amax * (g * (one / torch.tensor(6.0))), "e4m3"), "e4m3")
+    factors = (one / (scales * (one / g))).clamp(max=FLT_MAX)
+    factors = factors.masked_fill(~amax.isfinite(), math.nan)
+    codes = encode_e2m1(x * _per_element(factors, block, x.shape))
+    return codes, encode(scales.masked_fill(factors.isnan(), math.nan), "e4m3")
+
+
+def _quantize_int4(x, amax, block, dtype):
+    scales = (amax / torch.full_like(amax, 7.5)).to(dtype)
+    scales = scales.masked_fill(scales == 0, 1.0).masked_fill(~amax.isfinite(), math.nan)
+    levels = (x / _per_element(scales.float(), block, x.shape)).round().clamp(-8, 7)
+    return _pack_nibbles((levels.nan_to_num(0.0) + 8).to(torch.uint8)), scales
+
+
+def _quantize_small_blocks(x, format, block, rule, scale_layout, global_scale):
+    wide = x.float()
+    amax = _block_amax(wide, block)
+    if format == "int4":
+        codes, scales = _quantize_int4(wide, amax, block, x.dtype)
+    elif format == "nvfp4":
+        codes, scales = _quantize_nvfp4(wide, amax, block, global_scale)
+    else:
+        codes, scales = _quantize_mx(wide, amax, block, format, rule)
+    return codes.contiguous(), swizzle(scales) if scale_layout == "swizzled" else scales
+
+
+def global_scale(x):
+    """Of shape [1]."""
+    amax = _block_amax(x.float(), "tensor")
+    g = (torch.full_like(amax, 2688.0) / amax).clamp(max=FLT_MAX)
+    return g.masked_fill((amax == 0) | ~amax.isfinite(), 1.0)
+
+
 def quantize(
     x,
     format="e4m3",
-    block="row",
-    rule="divide",
+    block=None,
+    rule=None,
     amax_floor=0.0,
     *,
     scale_max=None,
     scale_layout="plain",
+    scale=None,
+    global_scale=None,
 ):
-    x = x.float()
+    if format in SMALL_BLOCK:
+        block = block or SMALL_BLOCK[format]
+        return _quantize_small_blocks(x, format, block, rule, scale_layout, global_scale)
+    x, block, rule = x.float(), block or "row", rule or "divide"
+    if scale is not None:
+        scales = scale.reshape(1).masked_fill(scale.reshape(1).isnan(), math.nan)
+        return encode((x / scales).reshape(x.shape), format).contiguous(), scales
+
     amax = _block_amax(x, block).maximum(torch.tensor(amax_floor, dtype=torch.float32))
     target = torch.full_like(amax, DEFAULT_SCALE_MAX[format] if scale_max is None else scale_max)
     poisoned = ~amax.isfinite()
@@ -133,16 +247,50 @@ def _pack_ue8m0(scales):
 
 def _unpack_ue8m0(words):
     exponents = torch.stack([(words >> (8 * byte)) & 0xFF for byte in range(4)], -1).flatten(-2)
-    scales = np.ldexp(1.0, exponents.numpy() - UE8M0_ONE)
-    return torch.from_numpy(scales).masked_fill(exponents == 0xFF, math.nan).float()
+    return _decode_e8m0(exponents)
 
 
-def dequantize(codes, scales, block="row", dtype=torch.bfloat16, *, format=None):
-    if format is None:
-        format = {TORCH_DTYPE[name]: name for name in ("e4m3", "e5m2", "int8")}[codes.dtype]
-    if scales.dtype == torch.int32:
-        scales = _unpack_ue8m0(scales)
-    values, scales = decode(codes, format), _per_element(scales, block, codes.shape)
+def _format_of(codes, scales):
+    if scales.dtype == torch.float8_e8m0fnu:
+        return "mxfp8" if codes.dtype == torch.float8_e4m3fn else "mxfp4"
+    if scales.dtype == torch.float8_e4m3fn:
+        return "nvfp4"
+    return {TORCH_DTYPE[name]: name for name in ("e4m3", "e5m2", "int8")}[codes.dtype]
+
+
+def _decode_codes(codes, format):
+    if format in ("mxfp4", "nvfp4"):
+        return decode_e2m1(codes)
+    if format == "int4":
+        return unpack_nibbles(codes).float() - 8
+    return decode(codes, "e4m3" if format == "mxfp8" else format)
+
+
+def _decode_scales(scales, format, global_scale):
+    if format in MX_EMAX:
+        return _decode_e8m0(scales.view(torch.uint8))
+    if format == "nvfp4":
+        return (decode(scales, "e4m3") / _positive_or_nan(global_scale)).clamp(-FLT_MAX, FLT_MAX)
+    return _unpack_ue8m0(scales) if scales.dtype == torch.int32 else scales.float()
+
+
+def dequantize(
+    codes,
+    scales,
+    block=None,
+    dtype=torch.bfloat16,
+    *,
+    format=None,
+    global_scale=None,
+    scale_layout=None,
+):
+    """uint8 codes need their `format`."""
+    format = format or _format_of(codes, scales)
+    block = block or SMALL_BLOCK.get(format, "row")
+    if scale_layout == "swizzled":
+        scales = unswizzle(scales) if codes.dim() > 1 else unswizzle(scales)[0]
+    values = _decode_codes(codes, format)
+    scales = _per_element(_decode_scales(scales, format, global_scale), block, values.shape)
     y, largest = (values * scales).to(dtype), torch.finfo(dtype).max
     return torch.where(values.isfinite() & scales.isfinite(), y.clamp(-largest, largest), y)
 

@@ -1,4 +1,5 @@
-"""Remakes goldens.json and goldens.bin, which pin the C++ reference to PyTorch.
+"""Remakes goldens.json and goldens.bin, which pin the C++ reference to PyTorch, torchao and
+compressed-tensors.
 
     pip install -r tests/goldens/requirements.txt && python tests/goldens/make_goldens.py
 
@@ -14,6 +15,7 @@ import math
 from pathlib import Path
 
 import formulas
+import small_block_goldens
 import static_goldens
 import torch
 from samples import FLOATS, awkward_rows, noise
@@ -21,7 +23,7 @@ from samples import FLOATS, awkward_rows, noise
 VERSION = 1
 DTYPE_NAMES = {
     dtype: name for name, dtype in (FLOATS | formulas.TORCH_DTYPE | {"int32": torch.int32}).items()
-}
+} | {torch.float8_e8m0fnu: "e8m0", torch.float4_e2m1fn_x2: "e2m1x2"}
 RULES = ("divide", "multiply", "pow2")
 FP8 = ("e4m3", "e5m2")
 ALL_CODES = torch.arange(256, dtype=torch.uint8)
@@ -41,6 +43,8 @@ class Goldens:
         self.cases.append(case)
 
     def _store(self, tensor):
+        """Takes (tensor, dtype) where PyTorch's dtype does not tell halquant's."""
+        tensor, dtype = tensor if isinstance(tensor, tuple) else (tensor, DTYPE_NAMES[tensor.dtype])
         raw = (
             bytes(tensor.flatten().contiguous().view(torch.uint8).numpy())
             if tensor.numel()
@@ -48,7 +52,7 @@ class Goldens:
         )
         if raw not in self.data:  # many cases share an input, or their codes
             self.data += raw
-        return [DTYPE_NAMES[tensor.dtype], list(tensor.shape), self.data.find(raw)]
+        return [dtype, list(tensor.shape), self.data.find(raw)]
 
     def write(self, folder):
         lines = ",\n".join(json.dumps(case, separators=(",", ":")) for case in self.cases)
@@ -148,7 +152,8 @@ def add_blockwise(goldens):
 
 def main():
     goldens = Goldens()
-    for add in (add_codecs, add_rows, add_blocks, add_blockwise, *static_goldens.ALL):
+    dynamic = (add_codecs, add_rows, add_blocks, add_blockwise)
+    for add in (*dynamic, *static_goldens.ALL, *small_block_goldens.ALL):
         add(goldens)
     goldens.write(Path(__file__).parent)
 

@@ -12,13 +12,14 @@ using namespace support;
 
 class Affine : public TargetTest {
  protected:
-  // The dtypes and the range take turns.
+  // The dtypes and the range change with each call.
   Passes<PerChannelOptions> next_cases(const Shape& shape, int32_t axis) {
-    turn_++;
+    calls_++;
     const PerChannelOptions options =
-        turn_ % 2 == 0 ? per_channel_options(axis) : per_channel_options(axis, 0, 15);
-    const Array x = normal_with_extremes(kFloatTypes[turn_ % 3], shape, turn_);
-    return affine_cases(affine_inputs(x, options, kZeroPointTypes[turn_ / 3 % 3], turn_), options);
+        calls_ % 2 == 0 ? per_channel_options(axis) : per_channel_options(axis, 0, 15);
+    const Array x = normal_with_extremes(kFloatTypes[calls_ % 3], shape, calls_);
+    return affine_cases(affine_inputs(x, options, kZeroPointTypes[calls_ / 3 % 3], calls_),
+                        options);
   }
 
   // Calls `test` with [outer, channels, inner] on axis 1.
@@ -34,7 +35,7 @@ class Affine : public TargetTest {
   }
 
  private:
-  uint64_t turn_ = 0;
+  uint64_t calls_ = 0;
 };
 
 HQ_INSTANTIATE_ON(Affine, all_targets());
@@ -152,6 +153,24 @@ TEST_P(Affine, InfinitiesAndNanClampAndHaveNoGradient) {
     check(passes[kForward].with_values("y", f32({2, -5.5F, -5.5F, 1})));
     check(passes[kBackward].with_values("dx", f32({0, -0.0F, 0, 2})));
   }
+}
+
+// One element, in either form of the affine operator.
+std::vector<Case> affine_forward(float x, float scale, float zero_point, float y) {
+  const auto one = [](hq_dtype dtype, float value) { return Array::of_values(dtype, {value}); };
+  const AffineInputs in{one(HQ_F32, x), one(HQ_F32, 1), one(HQ_F32, scale),
+                        one(HQ_INT32, zero_point)};
+  const PerTensorOptions per_tensor = per_tensor_options(scale, zero_point, HQ_INT32);
+  return {affine_cases(in, per_channel_options(0))[kForward].with_values("y", one(HQ_F32, y)),
+          affine_cases(in, per_tensor)[kForward].with_values("y", one(HQ_F32, y))};
+}
+
+TEST_P(Affine, ClampsBeforeAnyIntegerConversion) {
+  check_each(affine_forward(-3.4e38F, 1e-7F, -128, 0));
+}
+
+TEST_P(Affine, AnIntegerZeroPointIsAddedAfterRounding) {
+  check_each(affine_forward(0.5F, 1, 1, 0));
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // Paddle's operator, with its upstream cases.
+#include <algorithm>
 #include <limits>
 
 #include "tests/support/accuracy.h"
@@ -27,28 +28,41 @@ std::vector<BlockwiseOptions> every_option() {
   return all;
 }
 
+// Each setting of the flags that leads to these codes. Runs that equal the reference equal each
+// other, and have its error, which is all that upstream asks.
+std::vector<Case> upstream_cases(const Array& x, hq_block method, bool pow2) {
+  const BlockwiseOptions base = both_pairs(method, pow2);
+  const BlockwiseAnswer answer(x, base);
+  EXPECT_LE(rms_error(x, answer.direct, method), 0.03) << to_string(x.shape());
+
+  std::vector<Case> cases;
+  for (const BlockwiseOptions& options : every_flag_setting(base)) {
+    const bool is_pow2 = options.using_pow2_scale != 0 || options.using_ue8m0_scale != 0;
+    if (is_pow2 == pow2) cases.push_back(answer.as_case(options));
+  }
+  return cases;
+}
+
+std::vector<Case> upstream_cases(const Array& x) {
+  std::vector<Case> cases;
+  for (const hq_block method : kMethods) {
+    for (const bool pow2 : {false, true}) {
+      std::ranges::move(upstream_cases(x, method, pow2), std::back_inserter(cases));
+    }
+  }
+  return cases;
+}
+
 class Blockwise : public TargetTest {
  protected:
-  // Each setting of the flags that leads to these codes. Runs that equal the reference equal each
-  // other, and have its error, which is all that upstream asks.
-  void check_upstream(hq_dtype dtype, const Shape& shape, hq_block method, bool pow2) {
-    const BlockwiseOptions base = both_pairs(method, pow2);
-    const auto make = [&] {
-      const BlockwiseAnswer answer(normal(dtype, shape), base);
-      return std::pair(answer, rms_error(answer.x, answer.direct, method));
-    };
-    const auto [answer, error] = shape == kLargest ? once_for_all_targets(make) : make();
-    EXPECT_LE(error, 0.03) << to_string(shape);
-
+  // The smaller cases have every setting. This one has every fifth, unless all are asked for.
+  void check_largest(hq_block method, bool pow2) {
+    const std::vector<Case> all = once_for_all_targets(
+        [&] { return upstream_cases(normal(HQ_BF16, {32768, 7168}), method, pow2); });
     std::vector<Case> cases;
-    for (const BlockwiseOptions& options : every_flag_setting(base)) {
-      const bool is_pow2 = options.using_pow2_scale != 0 || options.using_ue8m0_scale != 0;
-      if (is_pow2 == pow2) cases.push_back(answer.as_case(options));
-    }
+    for (size_t i = 0; i < all.size(); i += runs_largest_cases() ? 1 : 5) cases.push_back(all[i]);
     check_once(cases);
   }
-
-  inline static const Shape kLargest{32768, 7168};
 };
 
 HQ_INSTANTIATE_ON(Blockwise, all_targets());
@@ -72,7 +86,7 @@ TEST_P(Blockwise, EveryOptionWorksOnEveryShape) {
   }
 }
 
-// A CPU stops at the last row, and turns as many rows at once as a register has bytes.
+// A CPU stops at the last row, and transposes as many rows at once as a register has bytes.
 TEST_P(Blockwise, TheLastTileMayHaveAnyCountOfRows) {
   for (const int64_t rows : {1, 15, 16, 17, 32, 33, 63, 64, 65, 127, 129, 160, 193}) {
     for (const int64_t columns : {32, 200}) {
@@ -149,31 +163,33 @@ TEST_P(Blockwise, NullOptionsAreTheDefaults) {
   check(defaults);
 }
 
+TEST_P(Blockwise, ScalePaddingIsWritten) {
+  const Array x = Array::filled(HQ_BF16, {5, 128}, 896);
+  halquant::BlockwiseOptions options;
+  const Array scales = Array::of_values(HQ_F32, {2, 2, 2, 2, 2, 1, 1, 1});
+  check(blockwise_case(x, options).with_values("scales", scales.reshaped({1, 8})));
+
+  options.using_ue8m0_scale = 1;
+  std::vector<uint32_t> words(5, 0x7F7F7F80);
+  words.resize(8, 0x7F7F7F7F);
+  check(blockwise_case(x, options)
+            .with_values("scales", Array::of_bits(HQ_INT32, words).reshaped({1, 8})));
+}
+
 TEST_P(Blockwise, PassesPaddlesSmallerCases) {
-  const std::pair<hq_dtype, Shape> upstream[] = {
-      {HQ_F16, {1536, 4096}}, {HQ_BF16, {80, 4096}}, {HQ_F16, {8184, 2560}}, {HQ_BF16, {129, 508}}};
-  for (const auto& [dtype, shape] : upstream) {
-    for (const hq_block method : kMethods) {
-      for (const bool pow2 : {false, true}) check_upstream(dtype, shape, method, pow2);
-    }
-  }
+  check_once(upstream_cases(normal(HQ_F16, {1536, 4096})));
+  check_once(upstream_cases(normal(HQ_BF16, {80, 4096})));
+  check_once(upstream_cases(normal(HQ_BF16, {129, 508})));
+}
+
+TEST_P(Blockwise, PassesPaddlesMiddleCaseAtFullSize) {
+  check_once(once_for_all_targets([] { return upstream_cases(normal(HQ_F16, {8184, 2560})); }));
 }
 
 // Four tests, because each answer takes a gigabyte.
-TEST_P(Blockwise, PassesPaddles1x128CaseAtFullSize) {
-  check_upstream(HQ_BF16, kLargest, kBlock1x128, false);
-}
-
-TEST_P(Blockwise, PassesPaddles1x128Pow2CaseAtFullSize) {
-  check_upstream(HQ_BF16, kLargest, kBlock1x128, true);
-}
-
-TEST_P(Blockwise, PassesPaddles128x128CaseAtFullSize) {
-  check_upstream(HQ_BF16, kLargest, kBlock128x128, false);
-}
-
-TEST_P(Blockwise, PassesPaddles128x128Pow2CaseAtFullSize) {
-  check_upstream(HQ_BF16, kLargest, kBlock128x128, true);
-}
+TEST_P(Blockwise, PassesPaddles1x128CaseAtFullSize) { check_largest(kBlock1x128, false); }
+TEST_P(Blockwise, PassesPaddles1x128Pow2CaseAtFullSize) { check_largest(kBlock1x128, true); }
+TEST_P(Blockwise, PassesPaddles128x128CaseAtFullSize) { check_largest(kBlock128x128, false); }
+TEST_P(Blockwise, PassesPaddles128x128Pow2CaseAtFullSize) { check_largest(kBlock128x128, true); }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Encoding through hq_encode; decoding and narrowing through hq_dequantize.
+// The 8-bit codecs. Encoding through hq_encode; decoding and narrowing through hq_dequantize.
 #include <cmath>
 
 #include "tests/reference/codec.h"
@@ -103,6 +103,13 @@ TEST_P(Codecs, NarrowEveryTieAndItsNeighbours) {
 
 TEST_P(Codecs, NarrowExtremesAndKeepNanANan) {
   for (const hq_dtype dtype : kFloatTypes) check_narrowing(f32_extremes(), dtype);
+}
+
+TEST_P(Codecs, E4m3SaturatesUsesItsTopExponentAndTiesToEven) {
+  for (const hq_dtype dtype : kFloatTypes) {
+    check(encode_case(Array::of_values(dtype, {500, 256, 1.0625F}), HQ_E4M3)
+              .with_values("codes", Array::of_bits(HQ_E4M3, {0x7E, 0x78, 0x38})));
+  }
 }
 
 }  // namespace

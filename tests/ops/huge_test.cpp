@@ -104,9 +104,15 @@ TEST_P(Huge, EveryOperatorPast2To31ElementsAtFullSize) {
     Tensors tensors;
     int64_t used = 0;
     for (const Operand& operand : doubled[n].operands) {
-      const Repeated& huge = operands.emplace_back(small.tensors.at(operand.name),
-                                                   operand.values.shape(), memory.data() + used);
-      used += reference::round_up(huge.bytes(), 256);
+      Repeated& huge = operands.emplace_back(small.tensors.at(operand.name), operand.values.shape(),
+                                             memory.data() + used);
+      int64_t bytes = huge.bytes();
+      if (operand.role == Role::kScratch && cases[n].describe_workspace) {
+        ASSERT_EQ(cases[n].describe_workspace(tensors("x"), &huge.tensor), HQ_OK);
+        huge.tensor.data = memory.data() + used;
+        bytes = std::max<int64_t>(bytes, huge.tensor.sizes[0] * int64_t{sizeof(float)});
+      }
+      used += reference::round_up(bytes, 256);
       ASSERT_LE(used, memory.size());
       huge.fill(is_output(operand));
       tensors[operand.name] = huge.tensor;
@@ -116,7 +122,7 @@ TEST_P(Huge, EveryOperatorPast2To31ElementsAtFullSize) {
     for (size_t k = 0; k < operands.size(); k++) {
       const Operand& operand = cases[n].operands[k];
       if (!is_result(operand)) continue;
-      if (operands[k].grows()) {
+      if (operands[k].grows() || operand.name != "dscale") {
         EXPECT_EQ(operands[k].wrong_pieces(), 0) << cases[n].label << ": " << operand.name;
       } else {
         // The gradient of the scale of a whole tensor. One repeat too few would be 9e-5 of it.

@@ -1,4 +1,4 @@
-// Quantization-aware training, forward and backward. PyPTO's cases and the sums have their own
+// Quantization-aware training, forward and backward. Its accuracy and the sums have their own
 // files.
 #include <algorithm>
 #include <cmath>
@@ -185,6 +185,16 @@ TEST(QatWorkspace, IsAVectorWithAFloatForEachPiece) {
     EXPECT_EQ(workspace.data, nullptr);
     EXPECT_EQ(workspace.device.type, HQ_CUDA);
     EXPECT_EQ(workspace.device.index, 1);
+  }
+}
+
+TEST_P(Qat, AWeightThatRoundsToTheBoundPassesItsGradientOn) {
+  for (const hq_dtype dtype : kFloatTypes) {
+    const auto one = [&](float value) { return Array::filled(dtype, {1, 1}, value); };
+    for (const auto cases : {qat_per_channel_cases, qat_per_tensor_cases}) {
+      const auto passes = cases({one(7.2F), one(3), one(1)}, symmetric_options(4));
+      check(passes[kBackward].with_values("dw", one(3)));
+    }
   }
 }
 

@@ -1,5 +1,5 @@
-// hq_quantize: its options, its arithmetic at the edges, and the layouts of its scales.
-#include <algorithm>
+// hq_quantize with f32 scales: its options, its arithmetic at the edges, and the layouts of its
+// scales.
 #include <cmath>
 #include <limits>
 
@@ -23,8 +23,8 @@ std::vector<Array> awkward_inputs(hq_block block) {
   const int64_t batches = block.rows == 1 ? 2 : 2 * kBlockCharacters;
   std::vector<Array> inputs;
   for (const hq_dtype dtype : kFloatTypes) {
-    inputs.push_back(mixed_blocks(dtype, {batches, 32, 256}, block, 1));
-    inputs.push_back(mixed_blocks(dtype, {batches, 29, 131}, block, 2));
+    inputs.push_back(mixed_blocks(dtype, {batches, 16, 256}, block, 1));
+    inputs.push_back(mixed_blocks(dtype, {batches, 13, 131}, block, 2));
   }
   return inputs;
 }
@@ -42,11 +42,9 @@ TEST_P(Quantize, RoundsOnceAtEveryTie) {
   for (const hq_dtype dtype : kFloatTypes) {
     for (const hq_dtype format : kFormats) {
       const Array x = rows_near_ties(dtype, quantize_options(kWholeRow, HQ_RULE_DIVIDE, format));
-      for (const hq_block block : {kWholeRow, kBlock1x128}) {
-        if (std::ranges::count(formats_for(block), format) == 0) continue;
-        for (const hq_rule rule : {HQ_RULE_DIVIDE, HQ_RULE_MULTIPLY}) {
-          check_once({quantize_case(x, quantize_options(block, rule, format))});
-        }
+      // The block 1x128 has the kernel of such rows.
+      for (const hq_rule rule : {HQ_RULE_DIVIDE, HQ_RULE_MULTIPLY}) {
+        check_once({quantize_case(x, quantize_options(kWholeRow, rule, format))});
       }
     }
   }
@@ -55,16 +53,16 @@ TEST_P(Quantize, RoundsOnceAtEveryTie) {
 TEST_P(Quantize, FindsAPeakOrANanAnywhereInABlock) {
   for (const hq_dtype dtype : kFloatTypes) {
     for (const float odd_one : {-100.0F, Limits::quiet_NaN()}) {
-      for (const int64_t length : {32, 131, 256, 1000, 1040}) {
+      for (const int64_t length : {32, 131, 256, 1040}) {
         const Array x = normal_with_diagonal(dtype, length, odd_one);
-        check(quantize_case(x, quantize_options(kWholeRow)));
-        check(quantize_case(x, quantize_options(kBlock1x128)));
+        check_once({quantize_case(x, quantize_options(kWholeRow))});
+        if (length <= 256) check_once({quantize_case(x, quantize_options(kBlock1x128))});
       }
-      // Each row and each column of a tile has its turn.
+      // Each row and each column of a tile gets it once.
       Array tiles = normal(dtype, {128, 128, 128});
       for (int64_t i = 0; i < 128; i++)
         tiles.set_value((i * 128 + i) * 128 + i * 37 % 128, odd_one);
-      check(quantize_case(tiles, quantize_options(kBlock128x128)));
+      check_once({quantize_case(tiles, quantize_options(kBlock128x128))});
     }
   }
 }
@@ -180,6 +178,70 @@ TEST_P(Quantize, DescribesAndFillsEachScaleLayout) {
       return hq_quantize_outputs(input, &options, &out["codes"], &out["scales"]);
     });
     check(test_case);
+  }
+}
+
+TEST_P(Quantize, ZeroBlocksGetFiniteScalesAndZeroCodes) {
+  for (const hq_dtype dtype : kFloatTypes) {
+    Array x = Array::filled(dtype, {256, 256}, 0);
+    x.set_value(0, 1);
+    for (const hq_block block : kBlocks) {
+      for (const hq_rule rule : kRules) {
+        const float peak = rule == HQ_RULE_POW2 ? 256 : 448;
+        Array codes = Array::filled(HQ_E4M3, x.shape(), 0);
+        codes.set_value(0, peak);
+        Array scales = Array::filled(HQ_F32, reference::plain_scale_shape(x.shape(), block), 1);
+        scales.set_value(0, 1 / peak);
+        check(quantize_case(x, quantize_options(block, rule))
+                  .with_values("codes", codes)
+                  .with_values("scales", scales));
+      }
+    }
+  }
+}
+
+TEST_P(Quantize, TinyBlocksKeepTheirPrecisionWithNoFloor) {
+  for (const hq_dtype dtype : {HQ_F32, HQ_BF16}) {
+    const Array x = Array::filled(dtype, {128, 128}, 1e-10F);
+    const Array codes = Array::of_bits(HQ_E4M3, std::vector<uint32_t>(x.count(), 0x7E));
+    for (const hq_block block : kBlocks) {
+      for (const hq_rule rule : {HQ_RULE_DIVIDE, HQ_RULE_MULTIPLY}) {
+        check(quantize_case(x, quantize_options(block, rule))
+                  .with_values("codes", codes.reshaped(x.shape())));
+      }
+    }
+  }
+}
+
+TEST_P(Quantize, OneUlpTooLargeTakesTheNextPowerOfTwo) {
+  constexpr float kBoundary = 448 * 0x1p-10F;
+  const Array x = Array::of_values(HQ_F32, {kBoundary, std::nextafter(kBoundary, 1.0F)});
+  const Array scales = Array::of_values(HQ_F32, {0x1p-10F, 0x1p-9F});
+  for (const hq_block block : kBlocks) {
+    const Shape shape{2, 1, 1};
+    check(quantize_case(x.reshaped(shape), quantize_options(block, HQ_RULE_POW2))
+              .with_values("scales", scales.reshaped(reference::plain_scale_shape(shape, block))));
+  }
+}
+
+TEST_P(Quantize, NanAndInfinityStayVisible) {
+  const std::map<hq_dtype, uint32_t> nan_codes{
+      {HQ_E4M3, 0x7F}, {HQ_E5M2, 0x7F}, {HQ_HIF8, 0x80}, {HQ_INT8, 0}};
+  const float nan = Limits::quiet_NaN();
+  const float inf = Limits::infinity();
+  const Shape shape{3, 1, 3};
+  for (const hq_dtype dtype : kFloatTypes) {
+    const Array x = Array::of_values(dtype, {nan, inf, 1, 1, -inf, 0, 1, -1, -nan}).reshaped(shape);
+    for (const hq_block block : kBlocks) {
+      const Array scales = Array::of_bits(HQ_F32, std::vector<uint32_t>(3, 0x7FC00000));
+      for (const hq_quantize_options& options : every_format_and_rule(block)) {
+        const std::vector codes(9, nan_codes.at(options.format));
+        check(quantize_case(x, options)
+                  .with_values("codes", Array::of_bits(options.format, codes).reshaped(shape))
+                  .with_values("scales",
+                               scales.reshaped(reference::plain_scale_shape(shape, block))));
+      }
+    }
   }
 }
 

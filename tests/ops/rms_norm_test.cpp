@@ -143,4 +143,12 @@ TEST_P(RmsNorm, ANumberMayHaveAnyRank) {
   }
 }
 
+// In bf16 this gamma would be 100.5, and round to 100.
+TEST_P(RmsNorm, ABf16InputKeepsTheBitsOfAnF32Gamma) {
+  const RmsNormInputs in{Array::filled(HQ_BF16, {2, 64}, 4), Array::filled(HQ_F32, {64}, 100.51F),
+                         std::nullopt, Array::filled(HQ_F32, {1}, 1),
+                         Array::filled(HQ_INT8, {1}, 0)};
+  check(rms_norm_case(in, HQ_INT8).with_values("codes", Array::filled(HQ_INT8, {2, 64}, 101)));
+}
+
 }  // namespace

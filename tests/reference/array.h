@@ -25,6 +25,11 @@ constexpr int64_t element_bytes(hq_dtype dtype) {
   return dtype == HQ_F16 || dtype == HQ_BF16 ? 2 : 1;
 }
 
+// 4-bit codes come in pairs.
+constexpr int64_t numbers_per_element(hq_dtype dtype) {
+  return dtype == HQ_E2M1X2 || dtype == HQ_INT4X2 ? 2 : 1;
+}
+
 inline uint32_t load_bits(const std::byte* from, int64_t bytes) {
   uint32_t word = 0;
   uint16_t half = 0;
@@ -62,6 +67,7 @@ class Array {
     if (width_ == 4) std::memcpy(data() + index * 4, &bits, 4);
   }
 
+  // These, and the runs below, are not for pairs.
   float value(int64_t index) const;
   void set_value(int64_t index, float value);
 

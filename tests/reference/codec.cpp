@@ -57,18 +57,22 @@ float magnitude_of(hq_dtype dtype, int code) {
   if (dtype == HQ_BF16) return ieee_magnitude(code, 8, 7);
   if (dtype == HQ_E5M2) return ieee_magnitude(code, 5, 2);
   if (dtype == HQ_E4M3) return code == 0x7F ? kNan : finite_magnitude(code, 4, 3);
+  if (dtype == HQ_E2M1X2) return finite_magnitude(code, 2, 1);
   return hif8_magnitude(code);
 }
 
 float value_of(hq_dtype dtype, int code, int sign_bit) {
   if (dtype == HQ_INT8) return static_cast<float>(code < 128 ? code : code - 256);
+  if (dtype == HQ_INT4X2) return static_cast<float>(code - 8);
+  if (dtype == HQ_E8M0) return code == 255 ? kNan : std::ldexp(1.0F, code - 127);
   if (dtype == HQ_HIF8 && code == 0x80) return kNan;
   const float magnitude = magnitude_of(dtype, code % sign_bit);
   return code < sign_bit ? magnitude : -magnitude;
 }
 
 uint32_t nan_code_of(hq_dtype dtype) {
-  if (dtype == HQ_INT8) return 0;
+  if (dtype == HQ_INT8 || dtype == HQ_E2M1X2) return 0;
+  if (dtype == HQ_INT4X2) return 8;
   if (dtype == HQ_HIF8) return 0x80;
   return element_bytes(dtype) == 1 ? 0x7F : 0x7FFF;
 }
@@ -76,8 +80,9 @@ uint32_t nan_code_of(hq_dtype dtype) {
 }  // namespace
 
 const Codec& Codec::of(hq_dtype dtype) {
-  static const Codec codecs[] = {Codec(HQ_F32),  Codec(HQ_F16),  Codec(HQ_BF16), Codec(HQ_E4M3),
-                                 Codec(HQ_E5M2), Codec(HQ_HIF8), Codec(HQ_INT8), Codec(HQ_INT32)};
+  static const Codec codecs[] = {Codec(HQ_F32),  Codec(HQ_F16),    Codec(HQ_BF16),  Codec(HQ_E4M3),
+                                 Codec(HQ_E5M2), Codec(HQ_HIF8),   Codec(HQ_INT8),  Codec(HQ_INT32),
+                                 Codec(HQ_E8M0), Codec(HQ_E2M1X2), Codec(HQ_INT4X2)};
   for (const Codec& codec : codecs) {
     if (codec.dtype_ == dtype) return codec;
   }
@@ -89,14 +94,14 @@ Codec::Codec(hq_dtype dtype) : dtype_(dtype) {
     largest_ = dtype == HQ_F32 ? std::numeric_limits<float>::max() : 0x1.FFFFFEp30F;
     return;
   }
-  const int codes = 1 << (8 * element_bytes(dtype));
+  const int codes = 1 << (8 * element_bytes(dtype) / numbers_per_element(dtype));
   sign_bit_ = codes / 2;
   nan_code_ = nan_code_of(dtype);
   for (int code = 0; code < codes; code++) {
     values_.push_back(value_of(dtype, code, codes / 2));
     if (std::isfinite(values_.back())) largest_ = std::max(largest_, values_.back());
   }
-  list_intervals();
+  if (dtype != HQ_E8M0 && dtype != HQ_INT4X2) list_intervals();
 }
 
 void Codec::list_intervals() {
@@ -130,6 +135,7 @@ inline uint32_t Codec::nearest_code(float value) const {
   if (dtype_ == HQ_INT8) {
     return static_cast<uint8_t>(static_cast<int>(std::rint(std::clamp(value, -128.0F, 127.0F))));
   }
+  if (dtype_ == HQ_INT4X2) return static_cast<int>(std::clamp(std::rint(value), -8.0F, 7.0F)) + 8;
   const float magnitude = std::fabs(value);
   const Interval& in = intervals_[interval_of_[std::bit_cast<uint32_t>(magnitude) >> kIgnoredBits]];
   const uint32_t code = in.codes[int{magnitude >= in.middle} + int{magnitude > in.middle}];
@@ -167,6 +173,7 @@ void Codec::decode(const std::byte* codes, std::span<float> values) const {
 }
 
 std::vector<float> Codec::ties() const {
+  if (dtype_ == HQ_INT4X2) return {0.5F, 1.5F, 2.5F, 3.5F, 4.5F, 5.5F, 6.5F, 7.5F};
   std::vector<float> result;
   for (const Interval& interval : std::span(intervals_).first(intervals_.size() - 1)) {
     result.push_back(interval.middle);

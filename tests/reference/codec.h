@@ -1,5 +1,6 @@
 // Conversions between float and every other number format. A small float is just the list of its
-// values: decoding reads the list, and encoding picks the nearer of two neighbours in it.
+// values: decoding reads the list, and encoding picks the nearer of two neighbours in it. The
+// codec of a pair dtype takes one code at a time.
 #pragma once
 
 #include <halquant/halquant.h>
@@ -21,7 +22,8 @@ class Codec {
     return dtype_ == HQ_F32 ? std::bit_cast<float>(code) : values_[code];
   }
 
-  // The code formats saturate; f16 and bf16 overflow to infinity. int32 needs a value in range.
+  // The code formats saturate; f16 and bf16 overflow to infinity. int32 needs a value in range,
+  // and e8m0 is only decoded. Where there is no NaN, it becomes +0.
   uint32_t encode(float value) const;
 
   // The same for a run of neighbouring elements, which is several times quicker.

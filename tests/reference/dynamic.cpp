@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <limits>
 #include <span>
 #include <vector>
 
 #include "tests/reference/codec.h"
+#include "tests/reference/formats.h"
 #include "tests/reference/parallel.h"
 
 namespace reference {
@@ -36,11 +36,7 @@ Scaling scaling_for(float amax, const hq_quantize_options& options) {
 
 // Scales a block's values in place, ready for encoding, and returns the scale to store.
 float scale_block(std::span<float> values, const hq_quantize_options& options) {
-  float amax = 0;
-  for (const float value : values) {
-    if (std::isnan(value) || std::fabs(value) > amax) amax = std::fabs(value);
-  }
-  const Scaling scaling = scaling_for(amax, options);
+  const Scaling scaling = scaling_for(largest_magnitude(values), options);
   const bool divide = options.rule == HQ_RULE_DIVIDE;
   for (float& value : values) value = divide ? value / scaling.factor : value * scaling.factor;
   return scaling.stored;
@@ -48,17 +44,13 @@ float scale_block(std::span<float> values, const hq_quantize_options& options) {
 
 float scale_of(const Quantized& in, hq_block block, int64_t batch, int64_t row, int64_t column) {
   const Array& scales = in.scales;
+  if (block.rows == HQ_ALL_ROWS) return scales.value(0);
   if (block.columns == HQ_WHOLE_ROW) return scales.value(batch * in.codes.rows() + row);
   const int64_t first = (batch * scales.rows() + row / block.rows) * scales.columns();
   const int64_t index = column / block.columns;
   if (scales.dtype() == HQ_F32) return scales.value(first + index);
   const auto byte = static_cast<int>((scales.bits(first + index / 4) >> (8 * (index % 4))) & 0xFF);
   return byte == 255 ? kNanScale : std::ldexp(1.0F, byte - 127);
-}
-
-float largest_of(hq_dtype dtype) {
-  if (dtype == HQ_F16) return 65504;
-  return dtype == HQ_BF16 ? 0x1.FEp127F : std::numeric_limits<float>::max();
 }
 
 // One row of words for each of `rows` rows of x.
@@ -96,7 +88,29 @@ float scale_max(const hq_quantize_options& options) {
   return options.format == HQ_HIF8 ? 15 : Codec::of(options.format).largest();
 }
 
+float largest_magnitude(std::span<const float> values) {
+  float amax = 0;
+  for (const float value : values) {
+    if (std::isnan(value) || std::fabs(value) > amax) amax = std::fabs(value);
+  }
+  return amax;
+}
+
+void multiply_saturating(std::span<float> values, float scale, hq_dtype dtype) {
+  const float largest = Codec::of(dtype).largest();
+  for (float& value : values) {
+    const bool saturates = std::isfinite(value) && std::isfinite(scale);
+    value = saturates ? std::clamp(value * scale, -largest, largest) : value * scale;
+  }
+}
+
+Shape codes_shape(Shape shape, hq_format format) {
+  if (!shape.empty()) shape.back() /= numbers_per_element(codes_dtype(format));
+  return shape;
+}
+
 Shape plain_scale_shape(const Shape& shape, hq_block block) {
+  if (block.rows == HQ_ALL_ROWS) return {1};
   if (block.columns == HQ_WHOLE_ROW) return {shape.begin(), shape.end() - 1};
   Shape result = shape;
   result.back() = ceil_div(result.back(), block.columns);
@@ -108,7 +122,14 @@ Array encode(const Array& x, hq_dtype format) {
   return Array::of_values(format, x.values(0, x.count())).reshaped(x.shape());
 }
 
-Quantized quantize(const Array& x, const hq_quantize_options& options) {
+Quantized quantize(const Array& x, hq_quantize_options options) {
+  options.block = block_or_default(options.block, options.format);
+  options.rule = rule_or_default(options.rule, options.format);
+  if (options.block.rows == HQ_ALL_ROWS) {
+    options.block.rows = 1;
+    const Quantized row = quantize(x.reshaped({1, x.count()}), options);
+    return {row.codes.reshaped(x.shape()), row.scales};
+  }
   const int64_t rows = x.rows();
   const int64_t columns = x.columns();
   const bool whole_row = options.block.columns == HQ_WHOLE_ROW;
@@ -137,11 +158,17 @@ Quantized quantize(const Array& x, const hq_quantize_options& options) {
   return out;
 }
 
+Quantized quantize_by_given_scale(const Array& x, float scale, hq_dtype format) {
+  std::vector<float> values = x.values(0, x.count());
+  for (float& value : values) value /= scale;
+  return {Array::of_values(format, values).reshaped(x.shape()),
+          Array::of_values(HQ_F32, {std::isnan(scale) ? kNanScale : scale})};
+}
+
 Array dequantize(const Quantized& in, hq_block block, hq_dtype dtype) {
   const int64_t rows = in.codes.rows();
   const int64_t columns = in.codes.columns();
   const int64_t width = block.columns == HQ_WHOLE_ROW ? columns : block.columns;
-  const float largest = largest_of(dtype);
   Array y(dtype, in.codes.shape());
   parallel_for(in.codes.batches() * rows, columns, [&](int64_t line) {
     thread_local std::vector<float> values;
@@ -149,10 +176,7 @@ Array dequantize(const Quantized& in, hq_block block, hq_dtype dtype) {
       const float scale = scale_of(in, block, line / rows, line % rows, column);
       values.resize(std::min(width, columns - column));
       in.codes.read(line * columns + column, values);
-      for (float& value : values) {
-        const bool saturates = std::isfinite(value) && std::isfinite(scale);
-        value = saturates ? std::clamp(value * scale, -largest, largest) : value * scale;
-      }
+      multiply_saturating(values, scale, dtype);
       y.write(line * columns + column, values);
     }
   });

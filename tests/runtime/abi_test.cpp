@@ -18,7 +18,9 @@ using support::Shape;
 static_assert(sizeof(hq_tensor) == 152 && offsetof(hq_tensor, sizes) == 24);
 static_assert(offsetof(hq_context, stream) == 16 && offsetof(hq_context, observer_state) == 64);
 static_assert(offsetof(hq_quantize_options, scale_layout) == 32);
+static_assert(offsetof(hq_quantize_options, workspace) == 56);
 static_assert(offsetof(hq_dequantize_options, block) == 8);
+static_assert(offsetof(hq_dequantize_options, global_scale) == 24);
 static_assert(offsetof(hq_fp8_quant_blockwise_options, output_type) == 40);
 static_assert(sizeof(hq_rms_norm_quant_options) == 16);
 static_assert(offsetof(hq_rms_norm_quant_options, epsilon) == 8);
@@ -45,11 +47,31 @@ TEST(Abi, WorksFromC99) {
   EXPECT_EQ(blockwise_defaults_in_c().struct_size, sizeof(hq_fp8_quant_blockwise_options));
 }
 
+TEST(Abi, QuantizesToFourBitsFromC99) {
+  const std::array values{-21.0F, 8.0F};
+  uint8_t codes = 0;
+  std::array<float, 2> restored{};
+  ASSERT_EQ(nvfp4_round_trip_in_c(values.data(), &codes, restored.data()), HQ_OK)
+      << hq_last_error();
+  EXPECT_EQ(codes, 0x4F);
+  EXPECT_EQ(restored, (std::array{-21.0F, 7.0F}));
+}
+
+TEST(Abi, NamesEachFormat) {
+  const std::pair<hq_format, const char*> formats[] = {
+      {HQ_E4M3, "e4m3"},   {HQ_E5M2, "e5m2"},   {HQ_HIF8, "hif8"},    {HQ_INT8, "int8"},
+      {HQ_MXFP8, "mxfp8"}, {HQ_MXFP4, "mxfp4"}, {HQ_NVFP4, "nvfp4"},  {HQ_INT4, "int4"},
+      {0, nullptr},        {HQ_F32, nullptr},   {HQ_E2M1X2, nullptr}, {1000, nullptr}};
+  for (const auto& [format, name] : formats) EXPECT_STREQ(hq_format_name(format), name);
+}
+
 TEST(Abi, NamesAndSizesEachDtype) {
   const std::tuple<hq_dtype, const char*, int> dtypes[] = {
-      {HQ_F32, "f32", 32},  {HQ_F16, "f16", 16},  {HQ_BF16, "bf16", 16}, {HQ_E4M3, "e4m3", 8},
-      {HQ_E5M2, "e5m2", 8}, {HQ_HIF8, "hif8", 8}, {HQ_INT8, "int8", 8},  {HQ_INT32, "int32", 32},
-      {0, nullptr, 0},      {-1, nullptr, 0},     {1000, nullptr, 0}};
+      {HQ_F32, "f32", 32},      {HQ_F16, "f16", 16},      {HQ_BF16, "bf16", 16},
+      {HQ_E4M3, "e4m3", 8},     {HQ_E5M2, "e5m2", 8},     {HQ_HIF8, "hif8", 8},
+      {HQ_INT8, "int8", 8},     {HQ_INT32, "int32", 32},  {HQ_E8M0, "e8m0", 8},
+      {HQ_E2M1X2, "e2m1x2", 8}, {HQ_INT4X2, "int4x2", 8}, {0, nullptr, 0},
+      {-1, nullptr, 0},         {1000, nullptr, 0}};
   for (const auto& [dtype, name, bits] : dtypes) {
     EXPECT_STREQ(hq_dtype_name(dtype), name);
     EXPECT_EQ(hq_dtype_bits(dtype), bits) << dtype;
@@ -94,6 +116,8 @@ TEST(Abi, RefusesANullPlaceForAResult) {
   expect_named(hq_context_target(nullptr, nullptr), "target");
   expect_named(hq_context_threads(nullptr, nullptr), "threads");
   expect_named(hq_quantize_outputs(&x, nullptr, nullptr, &out), "codes");
+  expect_named(hq_quantize_workspace(&x, nullptr, nullptr), "workspace");
+  expect_named(hq_global_scale_workspace(&x, nullptr), "workspace");
   expect_named(hq_fp8_quant_outputs(&x, nullptr, &out), "scales");
   expect_named(hq_fp8_quant_blockwise_outputs(&x, nullptr, &out, nullptr, nullptr, nullptr),
                "scales");
@@ -142,6 +166,15 @@ TEST_F(Wrapper, QuantizesAndDequantizes) {
   EXPECT_EQ(restored, kRestored);
 }
 
+TEST_F(Wrapper, MeasuresAGlobalScale) {
+  const Tensor workspace = halquant::global_scale_workspace(x);
+  ASSERT_LE(workspace.bytes(), sizeof(scales));
+  float global_scale = 0;
+  halquant::global_scale(context, x, Tensor(&global_scale, HQ_F32, {1}),
+                         workspace.over(scales.data()));
+  EXPECT_EQ(global_scale, 2688 / kValues[0]);
+}
+
 TEST_F(Wrapper, RunsTheOtherOperators) {
   using Codes = decltype(codes);
   halquant::fp8_quant(context, x, placed(halquant::fp8_quant_outputs(x)));
@@ -164,7 +197,7 @@ TEST_F(Wrapper, ThrowsTheStatusAndTheMessage) {
 }
 
 // No two arguments hold the same values, so that a swap would show.
-class StaticWrapper : public testing::Test {
+class NormAndFakeQuantWrapper : public testing::Test {
  protected:
   using Pair = std::array<float, 2>;
 
@@ -180,7 +213,7 @@ class StaticWrapper : public testing::Test {
   float dscale = 0;
 };
 
-TEST_F(StaticWrapper, RunsRmsNorm) {
+TEST_F(NormAndFakeQuantWrapper, RunsRmsNorm) {
   const Pair signs{-4, 4};
   std::array<int8_t, 2> codes{};
   const Tensor result(codes.data(), HQ_INT8, {1, 2});
@@ -191,7 +224,7 @@ TEST_F(StaticWrapper, RunsRmsNorm) {
   EXPECT_EQ(codes, (std::array<int8_t, 2>{-1, 16}));
 }
 
-TEST_F(StaticWrapper, RunsAffine) {
+TEST_F(NormAndFakeQuantWrapper, RunsAffine) {
   const Tensor scales(&scale, HQ_F32, {1});
   const Tensor zero_points(&offset, HQ_F32, {1});
   halquant::fake_quantize_per_channel_affine(context, row(x), scales, zero_points, row(out), {});
@@ -205,7 +238,7 @@ TEST_F(StaticWrapper, RunsAffine) {
   EXPECT_EQ(out, Pair({3, 0}));
 }
 
-TEST_F(StaticWrapper, RunsSymmetricQat) {
+TEST_F(NormAndFakeQuantWrapper, RunsSymmetricQat) {
   halquant::qat_symmetric_per_channel(context, row(x), one(scale), row(out));
   EXPECT_EQ(out, Pair({2, 254}));
   halquant::qat_symmetric_per_channel_backward(context, row(g), row(x), one(scale), row(out),
@@ -223,7 +256,7 @@ TEST_F(StaticWrapper, RunsSymmetricQat) {
   EXPECT_EQ(dscale, 3 * -0.5F + 5 * 127);
 }
 
-TEST_F(StaticWrapper, RunsAsymmetricQat) {
+TEST_F(NormAndFakeQuantWrapper, RunsAsymmetricQat) {
   halquant::QatAsymmetricOptions options;
   options.group_size = 2;
   halquant::qat_asymmetric_per_group(context, row(x), one(scale), one(offset), row(out), options);

@@ -14,9 +14,9 @@ using namespace support;
 using Limits = std::numeric_limits<float>;
 using Spoil = std::function<void(hq_tensor&)>;
 
-const Shape kShape{130, 300};
+const Shape kShape{130, 260};
 const float kBadFloors[] = {-1, -Limits::denorm_min(), Limits::infinity(), Limits::quiet_NaN()};
-const hq_block kBadBlocks[] = {{0, 0}, {1, 64}, {128, 1}, {128, HQ_WHOLE_ROW}, {-1, 128}};
+const hq_block kBadBlocks[] = {{0, 128}, {1, 0}, {1, 64}, {128, 1}, {128, HQ_WHOLE_ROW}, {-1, 128}};
 
 class Arguments : public RefusalTest {
  protected:
@@ -42,7 +42,8 @@ HQ_INSTANTIATE_ON(Arguments, all_targets());
 TEST_P(Arguments, AMissingTensor) {
   for (const Case& good : cases) {
     for (const Operand& operand : good.operands) {
-      if (operand.name == "beta") continue;  // optional
+      const bool is_given_scale = operand.name == "scale" && good.has("scales");
+      if (operand.name == "beta" || is_given_scale) continue;  // optional
       Trial trial(context, good);
       trial.tensors.erase(operand.name);
       expect_refusal(trial, HQ_ERROR_VALUE, operand.name);
@@ -145,11 +146,12 @@ TEST_P(Arguments, BadQuantizeOptions) {
   const hq_quantize_options base = quantize_options(kWholeRow);
   const Case good = quantize_case(x, base);
   const auto refuses_field = field_checker(good, base, quantize_call);
-  for (const hq_dtype format : {0, 1000, int{HQ_F32}, int{HQ_INT32}}) {
+  for (const hq_dtype format :
+       {0, 1000, int{HQ_F32}, int{HQ_INT32}, int{HQ_E8M0}, int{HQ_E2M1X2}, int{HQ_INT4X2}}) {
     refuses_field(&hq_quantize_options::format, format, "format");
   }
   for (const hq_block bad : kBadBlocks) refuses_field(&hq_quantize_options::block, bad, "block");
-  for (const hq_rule rule : {-1, 3}) refuses_field(&hq_quantize_options::rule, rule, "rule");
+  for (const hq_rule rule : {-2, 6}) refuses_field(&hq_quantize_options::rule, rule, "rule");
   for (const float floor : kBadFloors) {
     refuses_field(&hq_quantize_options::amax_floor, floor, "amax_floor");
   }
@@ -157,19 +159,13 @@ TEST_P(Arguments, BadQuantizeOptions) {
                                 Limits::infinity(), Limits::quiet_NaN()}) {
     refuses_field(&hq_quantize_options::scale_max, scale_max, "scale_max");
   }
-  for (const hq_scale_layout layout : {-1, 3}) {
+  for (const hq_scale_layout layout : {-1, 4}) {
     refuses_field(&hq_quantize_options::scale_layout, layout, "scale_layout");
   }
   refuses_field(&hq_quantize_options::reserved, 1, "reserved", HQ_ERROR_UNSUPPORTED);
 }
 
 TEST_P(Arguments, QuantizeOptionsThatDoNotGoTogether) {
-  for (const hq_block block : {kBlock1x128, kBlock128x128}) {
-    for (const hq_dtype format : {HQ_HIF8, HQ_INT8}) {
-      Trial trial(context, quantize_case(x, quantize_options(block, HQ_RULE_DIVIDE, format)));
-      expect_refusal(trial, HQ_ERROR_VALUE, "format");
-    }
-  }
   const Case rows = quantize_case(x, quantize_options(kWholeRow));
   refuses(rows, quantize_call(quantize_options(kWholeRow, HQ_RULE_DIVIDE, HQ_E5M2)), HQ_ERROR_DTYPE,
           "codes");
@@ -177,14 +173,17 @@ TEST_P(Arguments, QuantizeOptionsThatDoNotGoTogether) {
   refuses(vector, quantize_call(quantize_options(kBlock128x128)), HQ_ERROR_VALUE, "x");
 }
 
-TEST_P(Arguments, DeepGemmHasNoLayoutForWholeRows) {
+TEST_P(Arguments, DeepGemmHasNoLayoutForWholeRowsOrTheTensor) {
   hq_quantize_options options = quantize_options(kWholeRow);
   options.scale_layout = HQ_SCALES_DEEPGEMM;
   const auto describe = [&](const hq_context*, const Tensors& tensor) {
     halquant::Quantized out;
     return hq_quantize_outputs(tensor("x"), &options, &out.codes, &out.scales);
   };
-  refuses(quantize_case(x, options), describe, HQ_ERROR_VALUE, "scale_layout");
+  for (const hq_block block : {kWholeRow, kWholeTensor}) {
+    options.block = block;
+    refuses(cases.front(), describe, HQ_ERROR_VALUE, "scale_layout");
+  }
 }
 
 TEST_P(Arguments, BadDequantizeOptions) {
@@ -238,20 +237,26 @@ TEST_P(Arguments, ABadContext) {
 }
 
 TEST_P(Arguments, StructsOfOtherVersions) {
+  constexpr size_t kFirstQuantizeOptionsSize = 40;
+  constexpr size_t kFirstDequantizeOptionsSize = 16;
   const halquant::QuantizeOptions quantize;
   const Case quantized = quantize_case(x, quantize);
-  checks_struct_size<hq_quantize_options>(quantized, quantize, [](const auto* options) -> Call {
-    return [=](const hq_context* where, const Tensors& tensor) {
-      return hq_quantize(where, tensor("x"), options, tensor("codes"), tensor("scales"));
-    };
-  });
-  checks_struct_size(dequantize_case(quantized_in(quantized), kWholeRow, HQ_F32),
-                     dequantize_options(kWholeRow), [](const auto* options) -> Call {
-                       return [=](const hq_context* where, const Tensors& tensor) {
-                         return hq_dequantize(where, tensor("codes"), tensor("scales"), options,
-                                              tensor("y"));
-                       };
-                     });
+  checks_struct_size<hq_quantize_options>(
+      quantized, quantize,
+      [](const auto* options) -> Call {
+        return [=](const hq_context* where, const Tensors& tensor) {
+          return hq_quantize(where, tensor("x"), options, tensor("codes"), tensor("scales"));
+        };
+      },
+      kFirstQuantizeOptionsSize);
+  checks_struct_size(
+      dequantize_case(quantized_in(quantized), kWholeRow, HQ_F32), dequantize_options(kWholeRow),
+      [](const auto* options) -> Call {
+        return [=](const hq_context* where, const Tensors& tensor) {
+          return hq_dequantize(where, tensor("codes"), tensor("scales"), options, tensor("y"));
+        };
+      },
+      kFirstDequantizeOptionsSize);
   const BlockwiseOptions blockwise = HQ_FP8_QUANT_BLOCKWISE_OPTIONS_INIT;
   checks_struct_size(blockwise_case(x, blockwise), blockwise, [](const auto* options) -> Call {
     return [=](const hq_context* where, const Tensors& tensor) {

@@ -24,6 +24,35 @@ hq_status round_trip_in_c(const float values[2], uint8_t codes[2], float restore
   return hq_dequantize(&context, &q, &s, &dequantize, &y);
 }
 
+hq_status nvfp4_round_trip_in_c(const float values[2], uint8_t* codes, float restored[2]) {
+  const hq_device cpu = {HQ_CPU, 0};
+  hq_quantize_options quantize = HQ_QUANTIZE_OPTIONS_FOR(HQ_NVFP4);
+  hq_dequantize_options dequantize = HQ_DEQUANTIZE_OPTIONS_FOR(HQ_NVFP4);
+  const int64_t sizes[] = {1, 2};
+  float global_scale = 0, scratch[8];
+  uint8_t scale = 0;
+  hq_tensor x, g, workspace, q, s, y;
+  hq_status status = hq_tensor_init(&x, (void*)values, HQ_F32, cpu, 2, sizes);
+  if (status == HQ_OK) status = hq_tensor_init(&g, &global_scale, HQ_F32, cpu, 1, sizes);
+  if (status == HQ_OK) status = hq_global_scale_workspace(&x, &workspace);
+  if (status != HQ_OK) return status;
+  workspace.data = scratch;
+  workspace.sizes[0] = sizeof scratch / sizeof scratch[0];
+
+  quantize.global_scale = dequantize.global_scale = &g;
+  status = hq_global_scale(NULL, &x, &g, &workspace);
+  if (status == HQ_OK) status = hq_quantize_outputs(&x, &quantize, &q, &s);
+  if (status != HQ_OK) return status;
+  q.data = codes;
+  s.data = &scale;
+  status = hq_quantize(NULL, &x, &quantize, &q, &s);
+  if (status != HQ_OK) return status;
+
+  y = x;
+  y.data = restored;
+  return hq_dequantize(NULL, &q, &s, &dequantize, &y);
+}
+
 hq_fp8_quant_blockwise_options blockwise_defaults_in_c(void) {
   const hq_fp8_quant_blockwise_options options = HQ_FP8_QUANT_BLOCKWISE_OPTIONS_INIT;
   return options;

@@ -8,6 +8,7 @@ extern "C" {
 #endif
 
 hq_status round_trip_in_c(const float values[2], uint8_t codes[2], float restored[2]);
+hq_status nvfp4_round_trip_in_c(const float values[2], uint8_t* codes, float restored[2]);
 hq_fp8_quant_blockwise_options blockwise_defaults_in_c(void); /* NOLINT(modernize-*): this is C */
 
 #ifdef __cplusplus

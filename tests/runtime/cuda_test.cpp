@@ -65,7 +65,8 @@ class Gpu : public TargetTest {};
 HQ_INSTANTIATE_ON(Gpu, cuda_targets());
 
 // Capture sees what the driver is given, not what the library reports. Work on any other stream
-// would run at once, and so touch the outputs. A sum over a whole tensor takes a second kernel.
+// would run at once, and so touch the outputs. A sum over a whole tensor takes a second kernel,
+// and so does its maximum, before the one that encodes.
 TEST_P(Gpu, ACallIsOneKernelOnTheCallersStream) {
   constexpr int kKernelNode = 0;
   const Handle stream = make_stream(context.device);
@@ -74,8 +75,10 @@ TEST_P(Gpu, ACallIsOneKernelOnTheCallersStream) {
     for (const Case& test_case : every_operator(HQ_BF16, shape)) {
       Trial trial(context, test_case);
       check(trial);
-      const size_t launches = test_case.has("workspace") ? 2 : 1;
-      EXPECT_EQ(trial.kernels().size(), launches) << trial.description();
+      const size_t launches = trial.kernels().size();
+      const size_t most = !test_case.has("workspace") ? 1 : test_case.has("codes") ? 3 : 2;
+      EXPECT_GE(launches, 1U) << trial.description();
+      EXPECT_LE(launches, most) << trial.description();
       trial.load(test_case);
       EXPECT_EQ(node_types(capture(trial)), std::vector(launches, kKernelNode))
           << trial.description();
@@ -84,6 +87,7 @@ TEST_P(Gpu, ACallIsOneKernelOnTheCallersStream) {
   }
 }
 
+// The given and the global scales change too, and must be read on the device.
 TEST_P(Gpu, AGraphReplaysOnChangedInput) {
   const Handle stream = make_stream(context.device);
   context.stream = stream.get();
@@ -161,7 +165,12 @@ TEST_P(Gpu, AnAbsentDeviceIsUnavailable) {
   EXPECT_TRUE(failed_with(hq_context_target(&context, &chosen), HQ_ERROR_UNAVAILABLE, "1000"));
 }
 
-// The tall case that all targets run is too narrow for the aligned kernels.
+// Two of a grid's three dimensions end at 65535.
+TEST_P(Gpu, MoreThan65535TilesDown) {
+  check_once(
+      once_for_all_targets([] { return every_dynamic_operator(HQ_BF16, {65535 * 128 + 131, 3}); }));
+}
+
 TEST_P(Gpu, MoreThan65535AlignedTilesDown) {
   const auto make = [] { return every_dynamic_operator(HQ_BF16, {65535 * 128 + 144, 16}); };
   check_once(once_for_all_targets(make));

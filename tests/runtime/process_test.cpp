@@ -189,14 +189,15 @@ int64_t device_bytes_in_use(hq_device device) {
 
 HQ_TARGET_SUITE(Leaks);
 
-TEST_P(Leaks, AHundredThousandCallsKeepNoMemory) {
-  constexpr int64_t kCalls = 100'000;
+TEST_P(Leaks, ManyCallsKeepNoMemory) {
+  // A simulation spends a millisecond on a call.
+  const int64_t calls = GetParam().ends_with("_sim") ? 10'000 : 100'000;
   std::vector<Trial> trials;
   for (const Case& test_case : every_operator(HQ_BF16, {2, 128}))
     trials.emplace_back(context, test_case);
   // Every fourth one fails.
   const auto call_all = [&] {
-    for (int64_t n = 0; n < kCalls; n++) {
+    for (int64_t n = 0; n < calls; n++) {
       const Trial& trial = trials[n / 4 % trials.size()];
       ASSERT_EQ(trial.call(&context, n % 4 == 0 ? Tensors() : trial.tensors) == HQ_OK, n % 4 != 0);
     }

@@ -6,17 +6,17 @@
 #include <xmmintrin.h>
 #endif
 
-#include "tests/support/dynamic_cases.h"
 #include "tests/support/fixture.h"
 #include "tests/support/patterns.h"
+#include "tests/support/small_block_inputs.h"
 #include "tests/support/static_cases.h"
 
 namespace {
 
 using namespace support;
 
-// Large enough to be shared out.
-const Shape kLarge{1040, 2064};
+// Large enough to be shared out among four threads.
+const Shape kLarge{272, 1056};
 
 class Threads : public TargetTest {};
 HQ_INSTANTIATE_ON(Threads, cpu_targets());
@@ -44,11 +44,13 @@ struct Executor {
 };
 
 TEST_P(Threads, AnyCountGivesTheSameBytes) {
-  for (const Shape& shape : {kLarge, {3, 401, 1001}, {3, 400001}}) {
+  for (const Shape& shape : {Shape{1040, 1056}, {3, 201, 1001}, {3, 200001}}) {
     for (const Case& test_case : every_operator(HQ_BF16, shape)) {
+      Trial trial(context, Case());
       for (const int64_t threads : {1, 2, 3, 7, 64}) {
-        context.threads = threads;
-        check_once({test_case});
+        trial.context.threads = threads;
+        trial.load(test_case);
+        check(trial);
       }
     }
   }
@@ -62,7 +64,7 @@ TEST_P(Threads, TheCallersExecutorDoesTheWork) {
       context.threads = 3;
       context.executor = Executor::run;
       context.executor_state = &executor;
-      check(test_case);
+      check_once({test_case});
       EXPECT_GE(executor.most_workers, 2) << to_string(test_case);
       EXPECT_LE(executor.most_workers, 3) << to_string(test_case);
     }
@@ -125,6 +127,16 @@ std::vector<Case> cases_with_subnormals(const Shape& shape) {
     cases.push_back(quantize_case(x, quantize_options(kBlock1x128, HQ_RULE_MULTIPLY)));
     cases.push_back(encode_case(x, HQ_INT8));
     cases.push_back(dequantize_case(random_quantized(HQ_E4M3, shape, kWholeRow), kWholeRow, dtype));
+    cases.push_back(given_scale_case(x, 1e-40F, HQ_E5M2));
+    cases.push_back(
+        global_scale_case(Array::filled(dtype, shape, dtype == HQ_F16 ? 1e-6F : 1e-39F)));
+    const hq_quantize_options small = small_block_options(dtype == HQ_F32   ? HQ_NVFP4
+                                                          : dtype == HQ_F16 ? HQ_INT4
+                                                                            : HQ_MXFP4);
+    const Shape even = shape_that_fits(shape, small.format);
+    cases.push_back(small_block_case(mixed_blocks(dtype, even, small.block), small, 3e38F));
+    cases.push_back(
+        small_block_dequantize_case(random_small_blocks(small, even, dtype), small, dtype, 3e38F));
     if (dtype == HQ_F32) std::ranges::move(static_operators_on(x), std::back_inserter(cases));
   }
   return cases;
@@ -149,7 +161,7 @@ TEST_P(Threads, TheExecutorsFloatingPointModeChangesNothing) {
       EXPECT_EQ(current_mode(), kMode) << "the worker's mode must be restored";
     });
   };
-  for (const Case& test_case : cases_with_subnormals(kLarge)) check(test_case);
+  for (const Case& test_case : cases_with_subnormals(kLarge)) check_once({test_case});
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <halquant/halquant.hpp>
 #include <stdexcept>
 #include <utility>
 
@@ -30,6 +31,21 @@ bool is_scales(const Operand& operand) {
   return std::ranges::any_of(std::array{"scale", "offset", "zero_point"}, [&](const char* word) {
     return operand.name.find(word) != std::string::npos;
   });
+}
+
+size_t free_dimensions(const Operand& operand) {
+  const size_t rank = operand.strides.size();
+  if (operand.is_swizzled) return rank - 2;
+  return is_scales(operand) || rank == 0 ? rank : rank - 1;
+}
+
+void Case::fit_workspace() {
+  const Operand& input = operand("x");
+  halquant::Tensor x(nullptr, input.values.dtype(), input.values.shape());
+  std::ranges::copy(input.strides, x.strides);
+  halquant::Tensor workspace;
+  halquant::throw_if_failed(describe_workspace(&x, &workspace));
+  operand("workspace").values = Array(HQ_F32, {workspace.sizes[0]});
 }
 
 bool Case::has(const std::string& name) const {
@@ -65,7 +81,8 @@ Case Case::with_slack(const std::string& name, int64_t slack) const {
 Case Case::with_row_gap(int64_t gap) const {
   Case result = *this;
   for (Operand& each : result.operands) {
-    if (!is_scales(each)) each.strides = strides_with_gap(each.values.shape(), gap);
+    if (!is_scales(each) && each.role != Role::kScratch)
+      each.strides = strides_with_gap(each.values.shape(), gap);
   }
   return result;
 }

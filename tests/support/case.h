@@ -36,6 +36,7 @@ struct Operand {
   Array values;  // an input's elements, or those expected of an output
   Shape strides = contiguous_strides(values.shape());
   int64_t slack = 0;  // elements between the tensor and its guard page, to misalign it
+  bool is_swizzled = false;
 };
 
 inline bool is_output(const Operand& operand) { return operand.role != Role::kInput; }
@@ -44,9 +45,12 @@ inline bool is_result(const Operand& operand) {
   return is_output(operand) && operand.role != Role::kScratch;
 }
 
-// Scales may have any strides, and so may offsets, zero points and their gradients. The other
-// operands have stride 1 in the last dimension.
+// Scales may have any strides, unless they are swizzled, and so may offsets, zero points and their
+// gradients. The other operands have stride 1 in the last dimension.
 bool is_scales(const Operand& operand);
+
+// How many dimensions, from the first, have strides that a caller may choose.
+size_t free_dimensions(const Operand& operand);
 
 struct Tensors : std::map<std::string, hq_tensor> {
   // NULL if the case has no such operand.
@@ -57,12 +61,23 @@ struct Tensors : std::map<std::string, hq_tensor> {
 
 using Call = std::function<hq_status(const hq_context*, const Tensors&)>;
 
+// A `_workspace` function, with its options bound.
+using DescribeWorkspace = std::function<hq_status(const hq_tensor* x, hq_tensor* workspace)>;
+
 struct Case {
   std::string label;  // the operator and its options
   Call call;
   std::vector<Operand> operands;
+  DescribeWorkspace describe_workspace = nullptr;  // if that depends on the strides of x
 
   bool has(const std::string& name) const;
+
+  // All but the backward of a scale for the whole tensor do.
+  bool takes_strides() const { return !has("dw") || !has("workspace"); }
+
+  // Gives `workspace` exactly the length that the library asks for.
+  void fit_workspace();
+
   Operand& operand(const std::string& name);
   Array values(const std::string& name) const;
   Case with_values(const std::string& name, const Array& values) const;  // contiguous

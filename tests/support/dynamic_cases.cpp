@@ -2,14 +2,46 @@
 
 #include "tests/support/join.h"
 #include "tests/support/patterns.h"
+#include "tests/support/small_block_cases.h"
 
 namespace support {
 namespace {
 
 using reference::Quantized;
 
+Case with_workspace(Case test_case, const DescribeWorkspace& describe) {
+  test_case.operands.push_back({"workspace", Role::kScratch, Array(HQ_F32, {0})});
+  test_case.describe_workspace = describe;
+  test_case.fit_workspace();
+  return test_case;
+}
+
+// Each pattern of kernel and each layout once. The sweeps have all the combinations.
+void add_small_blocks(const Array& given, uint64_t seed, std::vector<Case>& cases) {
+  // Thousands of matrices would each be padded to 128 rows.
+  const hq_scale_layout layout = given.batches() < 1000 ? HQ_SCALES_SWIZZLED : HQ_SCALES_PLAIN;
+  for (const hq_quantize_options& options :
+       {small_block_options(HQ_MXFP8, HQ_RULE_CEIL, layout), small_block_options(HQ_NVFP4),
+        int4_options({1, 64})}) {
+    const Shape shape = shape_that_fits(given.shape(), options.format);
+    const Array x = shape == given.shape() ? given : normal(given.dtype(), shape, seed);
+    const float global_scale = kSomeGlobalScale + static_cast<float>(seed);
+    const Quantized plain = reference::quantize_small_blocks(x, options, global_scale);
+    cases.push_back(small_block_case(x, plain, options, global_scale));
+    cases.push_back(small_block_dequantize_case(plain, options, x.dtype(), global_scale));
+  }
+}
+
+}  // namespace
+
 std::string name_of(hq_block block) {
+  if (block.rows == HQ_ALL_ROWS) return "tensor";
   return block.columns == HQ_WHOLE_ROW ? "row" : join(block.rows, "x", block.columns);
+}
+
+const char* name_of_rule(hq_rule rule) {
+  constexpr const char* kNames[] = {"divide", "multiply", "pow2", "ceil", "even", "floor"};
+  return rule == HQ_RULE_DEFAULT ? "default" : kNames[rule];
 }
 
 Case quantizing_case(const std::string& label, const Call& call, const Array& x,
@@ -21,8 +53,6 @@ Case quantizing_case(const std::string& label, const Call& call, const Array& x,
            {"scales", Role::kOutput, answer.scales}}};
 }
 
-}  // namespace
-
 hq_quantize_options quantize_options(hq_block block, hq_rule rule, hq_dtype format) {
   hq_quantize_options options = HQ_QUANTIZE_OPTIONS_INIT;
   options.block = block;
@@ -32,7 +62,9 @@ hq_quantize_options quantize_options(hq_block block, hq_rule rule, hq_dtype form
 }
 
 hq_dequantize_options dequantize_options(hq_block block) {
-  return {sizeof(hq_dequantize_options), block};
+  halquant::DequantizeOptions options;
+  options.block = block;
+  return options;
 }
 
 std::vector<hq_dtype> formats_for(hq_block block) {
@@ -64,13 +96,19 @@ std::vector<BlockwiseOptions> every_flag_setting(const BlockwiseOptions& base) {
 
 Call quantize_call(const hq_quantize_options& options) {
   return [options](const hq_context* context, const Tensors& tensor) {
-    return hq_quantize(context, tensor("x"), &options, tensor("codes"), tensor("scales"));
+    hq_quantize_options complete = options;
+    complete.scale = tensor("scale");
+    complete.global_scale = tensor("global_scale");
+    complete.workspace = tensor("workspace");
+    return hq_quantize(context, tensor("x"), &complete, tensor("codes"), tensor("scales"));
   };
 }
 
 Call dequantize_call(const hq_dequantize_options& options) {
   return [options](const hq_context* context, const Tensors& tensor) {
-    return hq_dequantize(context, tensor("codes"), tensor("scales"), &options, tensor("y"));
+    hq_dequantize_options complete = options;
+    complete.global_scale = tensor("global_scale");
+    return hq_dequantize(context, tensor("codes"), tensor("scales"), &complete, tensor("y"));
   };
 }
 
@@ -91,11 +129,32 @@ Case encode_case(const Array& x, hq_dtype format) {
 }
 
 Case quantize_case(const Array& x, const hq_quantize_options& options) {
-  constexpr const char* kRuleNames[] = {"divide", "multiply", "pow2"};
-  return quantizing_case(
-      join("quantize block=", name_of(options.block), " rule=", kRuleNames[options.rule],
+  Case test_case = quantizing_case(
+      join("quantize block=", name_of(options.block), " rule=", name_of_rule(options.rule),
            " amax_floor=", options.amax_floor, " scale_max=", options.scale_max),
       quantize_call(options), x, reference::quantize(x, options));
+  if (options.block.rows != HQ_ALL_ROWS) return test_case;
+  return with_workspace(test_case, [options](const hq_tensor* input, hq_tensor* workspace) {
+    return hq_quantize_workspace(input, &options, workspace);
+  });
+}
+
+Case given_scale_case(const Array& x, float scale, hq_dtype format) {
+  Case test_case = quantizing_case(join("quantize scale=", scale),
+                                   quantize_call(halquant::QuantizeOptions(format)), x,
+                                   reference::quantize_by_given_scale(x, scale, format));
+  test_case.operands.push_back({"scale", Role::kInput, Array::of_values(HQ_F32, {scale})});
+  return test_case;
+}
+
+Case global_scale_case(const Array& x) {
+  const auto call = [](const hq_context* context, const Tensors& tensor) {
+    return hq_global_scale(context, tensor("x"), tensor("global_scale"), tensor("workspace"));
+  };
+  const Array answer = Array::of_values(HQ_F32, {reference::global_scale(x)});
+  return with_workspace(
+      {"global_scale", call, {{"x", Role::kInput, x}, {"global_scale", Role::kOutput, answer}}},
+      hq_global_scale_workspace);
 }
 
 Case dequantize_case(const Quantized& in, hq_block block, hq_dtype dtype) {
@@ -170,10 +229,16 @@ std::vector<Case> every_dynamic_operator(hq_dtype dtype, const Shape& shape, uin
     halquant::BlockwiseOptions options;
     options.quant_method = block;
     options.input_transpose = 1;
-    cases.push_back(blockwise_case(x, options));
+    const BlockwiseAnswer answer(x, options);
+    cases.push_back(answer.as_case(options));
     options.using_ue8m0_scale = 1;
-    cases.push_back(blockwise_case(x, options));
+    cases.push_back(answer.as_case(options));
   }
+  cases.push_back(quantize_case(x, quantize_options(kWholeTensor)));
+  cases.push_back(dequantize_case(quantized_in(cases.back()), kWholeTensor, dtype));
+  cases.push_back(given_scale_case(x, 0.013F * static_cast<float>(seed + 1), HQ_E4M3));
+  cases.push_back(global_scale_case(x));
+  add_small_blocks(x, seed, cases);
   return cases;
 }
 

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
-#include "tests/support/dynamic_cases.h"
+#include "tests/support/small_block_cases.h"
 
 namespace support {
 namespace {
@@ -53,19 +53,29 @@ Arrays read_tensors(const json& entries, std::ifstream& data) {
   return tensors;
 }
 
+hq_format format_named(const std::string& name) {
+  for (const hq_format format : kSmallBlockFormats) {
+    if (name == hq_format_name(format)) return format;
+  }
+  return dtype_named(name);
+}
+
 hq_block block_in(const json& options) {
   const json block = options.value("block", json("row"));
+  if (block == "tensor") return kWholeTensor;
   return block == "row" ? kWholeRow : hq_block{block.at(0), block.at(1)};
 }
 
 // A missing option keeps the header's default, so the goldens pin the defaults too.
 hq_quantize_options quantize_options_in(const json& given) {
   static const std::map<std::string, hq_rule> rules{
-      {"divide", HQ_RULE_DIVIDE}, {"multiply", HQ_RULE_MULTIPLY}, {"pow2", HQ_RULE_POW2}};
+      {"divide", HQ_RULE_DIVIDE}, {"multiply", HQ_RULE_MULTIPLY}, {"pow2", HQ_RULE_POW2},
+      {"ceil", HQ_RULE_CEIL},     {"even", HQ_RULE_EVEN},         {"floor", HQ_RULE_FLOOR}};
   hq_quantize_options options = HQ_QUANTIZE_OPTIONS_INIT;
-  if (given.contains("format")) options.format = dtype_named(given["format"]);
+  if (given.contains("format")) options = halquant::QuantizeOptions(format_named(given["format"]));
   if (given.contains("block")) options.block = block_in(given);
   if (given.contains("rule")) options.rule = rules.at(given["rule"]);
+  if (given.value("scale_layout", "plain") == "swizzled") options.scale_layout = HQ_SCALES_SWIZZLED;
   options.amax_floor = given.value("amax_floor", options.amax_floor);
   options.scale_max = given.value("scale_max", options.scale_max);
   return options;
@@ -91,6 +101,10 @@ BlockwiseOptions blockwise_options_in(const json& given) {
 
 Array or_else(const Arrays& tensors, const char* name, const Array& fallback) {
   return tensors.contains(name) ? tensors.at(name) : fallback;
+}
+
+float global_scale_in(const Arrays& tensors) {
+  return tensors.contains("global_scale") ? tensors.at("global_scale").value(0) : 1;
 }
 
 // Reads options over the header's defaults.
@@ -147,18 +161,33 @@ Case qat_case_for(const std::string& name, const Reader& read, Golden& golden) {
                    options);
 }
 
+Case quantize_case_for(const hq_quantize_options& options, const Arrays& tensors) {
+  const Array& x = tensors.at("x");
+  if (reference::has_small_blocks(options.format)) {
+    return small_block_case(x, options, global_scale_in(tensors));
+  }
+  if (!tensors.contains("scale")) return quantize_case(x, options);
+  return given_scale_case(x, tensors.at("scale").value(0), options.format);
+}
+
+Case dequantize_case_for(const json& options, const Arrays& tensors) {
+  const reference::Quantized in{tensors.at("codes"), tensors.at("scales")};
+  const hq_dtype dtype = tensors.at("y").dtype();
+  if (!options.contains("format")) return dequantize_case(in, block_in(options), dtype);
+  return small_block_dequantize_case(in, quantize_options_in(options), dtype,
+                                     global_scale_in(tensors));
+}
+
 Case case_for(const std::string& name, const json& options, Golden& golden) {
   const Arrays& tensors = golden.tensors;
   if (name == "rms_norm_quant") return rms_norm_case_for({options}, tensors);
   if (name.ends_with("_affine")) return affine_case_for({options}, tensors);
   if (name.starts_with("qat_")) return qat_case_for(name, {options}, golden);
-  if (name == "dequantize") {
-    return dequantize_case({tensors.at("codes"), tensors.at("scales")}, block_in(options),
-                           tensors.at("y").dtype());
-  }
+  if (name == "dequantize") return dequantize_case_for(options, tensors);
   const Array& x = tensors.at("x");
   if (name == "encode") return encode_case(x, tensors.at("codes").dtype());
-  if (name == "quantize") return quantize_case(x, quantize_options_in(options));
+  if (name == "quantize") return quantize_case_for(quantize_options_in(options), tensors);
+  if (name == "global_scale") return global_scale_case(x);
   if (name == "fp8_quant") return fp8_quant_case(x);
   if (name == "fp8_quant_blockwise") return blockwise_case(x, blockwise_options_in(options));
   throw std::runtime_error("the goldens name an unknown operator, " + name);

@@ -44,7 +44,8 @@ std::string show(hq_dtype dtype, uint32_t bits) {
   std::ostringstream text;
   text.precision(9);
   text << "0x" << std::hex << std::uppercase << bits;
-  if (dtype != HQ_INT32) text << " (" << Codec::of(dtype).decode(bits) << ")";
+  if (dtype != HQ_INT32 && reference::numbers_per_element(dtype) == 1)
+    text << " (" << Codec::of(dtype).decode(bits) << ")";
   return text.str();
 }
 

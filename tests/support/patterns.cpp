@@ -44,7 +44,7 @@ struct Character {
   uint32_t odd_one = 0;
 };
 
-Character character_of(int64_t turn, hq_dtype dtype, Random& random) {
+Character character_of(int64_t place, hq_dtype dtype, Random& random) {
   const Codec& codec = Codec::of(dtype);
   const float smallest = codec.decode(1);
   const auto power_of_two = [&](int least, int most) {
@@ -53,7 +53,7 @@ Character character_of(int64_t turn, hq_dtype dtype, Random& random) {
   const float ordinary = power_of_two(-8, 8) * (1.5F + random.uniform() / 2);
   const float sign = random.below(2) == 0 ? 1.0F : -1.0F;
   const uint32_t infinity = codec.encode(sign * kInfinity);
-  switch (turn % kBlockCharacters) {
+  switch (place % kBlockCharacters) {
     case 1:
       return {ordinary, true, infinity + 1};  // the NaN that is nearest to a number
     case 2:
@@ -120,8 +120,8 @@ Array mixed_blocks(hq_dtype dtype, const Shape& shape, hq_block block, uint64_t 
     for (int64_t left = 0; left < columns; left += width) {
       const int64_t first = (band / bands * x.rows() + top) * columns + left;
       const int64_t length = std::min(width, columns - left);
-      const int64_t turn = static_cast<int64_t>(seed) + band + 3 * (left / width);
-      const Character character = character_of(turn, dtype, random);
+      const int64_t place = static_cast<int64_t>(seed) + band + 3 * (left / width);
+      const Character character = character_of(place, dtype, random);
       std::vector<float> line(length);
       for (int64_t row = 0; row < height; row++) {
         for (float& value : line) value = character.magnitude * random.uniform();
@@ -144,6 +144,23 @@ Array every_value(hq_dtype dtype) {
   Array result(dtype, {count});
   for (int64_t i = 0; i < count; i++) result.set_bits(i, static_cast<uint32_t>(i));
   return result;
+}
+
+Array every_maximum(hq_dtype dtype) {
+  const uint32_t infinity = Codec::of(dtype).encode(kInfinity);
+  std::vector<uint32_t> bits;
+  if (dtype == HQ_F32) {
+    // Sixteenths of a binade hold the thresholds 1, 1.5, 1.75 and 1.9375.
+    Random random(0);
+    for (uint32_t step = 0; step < infinity; step += 0x80000) {
+      const auto between = static_cast<uint32_t>(random.below(0x80000));
+      bits.insert(bits.end(), {step, step + 1, step + between, step + 0x7FFFF});
+    }
+    for (uint32_t tiny = 2; tiny < 256; tiny++) bits.push_back(tiny);
+  } else {
+    for (uint32_t value = 0; value < infinity; value++) bits.push_back(value);
+  }
+  return Array::of_bits(dtype, bits);
 }
 
 Array around_ties(hq_dtype dtype) {

@@ -62,6 +62,10 @@ Array mixed_blocks(hq_dtype dtype, const Shape& shape, hq_block block, uint64_t 
 // Every bit pattern of an 8-bit or 16-bit dtype, in order.
 Array every_value(hq_dtype dtype);
 
+// Every finite value of a 16-bit dtype from +0 up. For f32: a few fractions with each exponent, on
+// and beside those where a scale rule steps.
+Array every_maximum(hq_dtype dtype);
+
 // In f32 and with both signs: each tie of `dtype`, and the floats on either side of it.
 Array around_ties(hq_dtype dtype);
 

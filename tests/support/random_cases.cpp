@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "tests/support/dynamic_cases.h"
+#include "tests/support/small_block_inputs.h"
 #include "tests/support/static_inputs.h"
 
 namespace support {
@@ -18,6 +18,10 @@ class Drawer {
                                                               &Drawer::quantize,
                                                               &Drawer::quantize,
                                                               &Drawer::dequantize,
+                                                              &Drawer::small_blocks,
+                                                              &Drawer::small_blocks,
+                                                              &Drawer::small_blocks_back,
+                                                              &Drawer::tensor_scale,
                                                               &Drawer::fp8_quant,
                                                               &Drawer::blockwise,
                                                               &Drawer::blockwise,
@@ -44,7 +48,7 @@ class Drawer {
   uint64_t seed() { return random_.bits() >> 40; }
   hq_dtype small_dtype() { return one_of({dtype_, hq_dtype{HQ_F32}}); }
 
-  // Mostly on or beside the edge of a vector, a tile, or a turn of a GPU's threads.
+  // Mostly on or beside the edge of a vector, a tile, or an iteration of a GPU's threads.
   int64_t size_up_to(int64_t most) {
     if (once_in(100)) return 0;
     const int64_t edge = (int64_t{1} << random_.below(14)) * one_of({1, 1, 1, 2, 3, 7});
@@ -74,7 +78,7 @@ class Drawer {
       case 2:
         return random_bits(dtype_, sizes, from);
       default:
-        return mixed_blocks(dtype_, sizes, one_of({kWholeRow, kBlock1x128}), from);
+        return mixed_blocks(dtype_, sizes, one_of({kWholeRow, kBlock1x128, hq_block{1, 16}}), from);
     }
   }
 
@@ -100,6 +104,51 @@ class Drawer {
     return dequantize_case(
         packed ? random_packed(format, sizes) : random_quantized(format, sizes, block), block,
         dtype_);
+  }
+
+  hq_quantize_options small_block_choices() {
+    hq_quantize_options options = pick(every_rule_and_block(pick(kSmallBlockFormats)));
+    if (options.format != HQ_INT4 && once_in(2)) options.scale_layout = HQ_SCALES_SWIZZLED;
+    return options;
+  }
+
+  // Mostly ordinary, but a scale that is given may have any bits at all.
+  float given_scale() {
+    const uint64_t from = seed();
+    return once_in(4) ? random_bits(HQ_F32, {1}, from).value(0)
+                      : one_of({0.03F, 1.F, 11.3F, 512.F});
+  }
+
+  Case small_blocks() {
+    const hq_quantize_options options = small_block_choices();
+    const Array x = values(shape_that_fits(shape(1), options.format));
+    return small_block_case(x, options, given_scale());
+  }
+
+  Case small_blocks_back() {
+    const hq_quantize_options options = small_block_choices();
+    const Shape sizes = shape_that_fits(shape(1), options.format);
+    const hq_dtype int4_scales = pick(kFloatTypes);
+    const reference::Quantized in = random_small_blocks(options, sizes, int4_scales, seed());
+    return small_block_dequantize_case(in, options, dtype_, given_scale());
+  }
+
+  Case tensor_scale() {
+    const Array x = values(shape(0));
+    hq_quantize_options options = pick(every_format_and_rule(kWholeTensor));
+    options.amax_floor = one_of({0.F, 0.F, 30.F});
+    switch (random_.below(4)) {
+      case 0:
+        return quantize_case(x, options);
+      case 1:
+        return given_scale_case(x, given_scale(), options.format);
+      case 2:
+        return global_scale_case(x);
+      default:
+        return dequantize_case(
+            {random_bits(options.format, x.shape()), Array::of_values(HQ_F32, {given_scale()})},
+            kWholeTensor, dtype_);
+    }
   }
 
   Case fp8_quant() { return fp8_quant_case(values(shape(1))); }
@@ -174,10 +223,6 @@ class Drawer {
 
 }  // namespace
 
-size_t free_dimensions(const Operand& operand) {
-  return operand.strides.size() - (is_scales(operand) ? 0 : 1);
-}
-
 void scramble(Operand& operand, int64_t alignment, Random& random) {
   const Shape& shape = operand.values.shape();
   std::vector<size_t> order;
@@ -185,7 +230,7 @@ void scramble(Operand& operand, int64_t alignment, Random& random) {
     order.insert(order.begin() + random.below(std::ssize(order) + 1), dim);
   }
   const int64_t unit = is_scales(operand) ? 1 : alignment;
-  int64_t span = is_scales(operand) ? 1 : shape.back();
+  int64_t span = reference::element_count({shape.begin() + std::ssize(order), shape.end()});
   for (const size_t dim : order) {
     const int64_t stride = span + unit * random.below(3);
     operand.strides[dim] = random.below(3) == 0 ? -stride : stride;
@@ -197,10 +242,8 @@ Case random_case(Random& random) {
   Case drawn = Drawer(random).any_operator();
   if (random.below(3) == 0) return drawn;
   const int64_t alignment = random.below(2) == 0 ? 16 : 1;
-  // The backward with a workspace takes contiguous tensors only.
-  const bool takes_strides = !drawn.has("workspace");
   for (Operand& operand : drawn.operands) {
-    if (takes_strides && random.below(2) == 0) scramble(operand, alignment, random);
+    if (drawn.takes_strides() && random.below(2) == 0) scramble(operand, alignment, random);
     operand.slack = alignment * random.below(9);
   }
   return drawn;

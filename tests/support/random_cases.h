@@ -6,10 +6,7 @@
 
 namespace support {
 
-// The dimensions whose strides a caller may choose.
-size_t free_dimensions(const Operand& operand);
-
-// Puts those in any order and direction, with gaps that are multiples of `alignment`.
+// Puts the free dimensions in any order and direction, with gaps that are multiples of `alignment`.
 void scramble(Operand& operand, int64_t alignment, Random& random);
 
 Case random_case(Random& random);

@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 #include <halquant/halquant.h>
 
+#include <algorithm>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -46,16 +48,26 @@ class RefusalTest : public TargetTest {
     };
   }
 
-  // `call_with` passes on the very pointer that it is given.
+  // `call_with` passes on the very pointer that it is given. The struct was first released with
+  // `first_size`.
   template <typename Options, typename CallWith>
-  void checks_struct_size(const Case& good, const Options& options, const CallWith& call_with) {
-    for (const size_t size : {size_t{0}, sizeof(size_t), sizeof(Options) - 1}) {
+  void checks_struct_size(const Case& good, const Options& options, const CallWith& call_with,
+                          size_t first_size = sizeof(Options)) {
+    for (const size_t size : {size_t{0}, sizeof(size_t), first_size - 1}) {
       Options shrunk = options;
       shrunk.struct_size = size;
       refuses(good, call_with(&shrunk), HQ_ERROR_VALUE, "struct_size");
     }
-    const Grown unused(options, 0);
+    // What follows an older struct is not the library's to read.
+    Options oldest = options;
+    oldest.struct_size = first_size;
+    std::ranges::fill(std::as_writable_bytes(std::span(&oldest, 1)).subspan(first_size),
+                      std::byte{0xAB});
     Case accepted = good;
+    accepted.call = call_with(&oldest);
+    check(accepted);
+
+    const Grown unused(options, 0);
     accepted.call = call_with(&unused.known);
     check(accepted);
     const Grown used(options, int64_t{1} << 56);

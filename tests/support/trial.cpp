@@ -37,6 +37,10 @@ Trial::Trial(const hq_context& base_context, const Case& test_case, Edge edge)
 
 void Trial::load(const Case& test_case) {
   case_ = test_case;
+  if (case_.describe_workspace) {
+    const Operand& x = case_.operand("x");
+    if (x.strides != contiguous_strides(x.values.shape())) case_.fit_workspace();
+  }
   call = test_case.call;
   tensors.clear();
   placed_.resize(case_.operands.size());

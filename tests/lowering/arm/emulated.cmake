@@ -2,7 +2,8 @@
 set(too_slow "${shared_answers}:*Paddle*:Division.*:Leaks.*:Threads.AnyCount*")
 set(restarts_itself "TargetVariable.*:Targets.*Variable*:Rig.Dies*:Process.*")
 # Only the f16 kernels of neon_fp16 are its own, and the sweeps, goldens and random calls reach them.
-set(same_kernels *F32* *Bf16* Affine.* Blockwise.* Callers.* Layouts.* Pypto* Quantize.* Threads.*)
+set(same_kernels *ForF32* *ForBf16* *Arguments.* Affine.* Blockwise.* Callers.* Layouts.* Quantize.*
+                 SmallBlocks.* Sums.* Threads.*)
 list(TRANSFORM same_kernels APPEND /neon_fp16)
 list(JOIN same_kernels : same_kernels)
 halquant_add_tests(halquant_tests "-${too_slow}:${restarts_itself}:${same_kernels}")

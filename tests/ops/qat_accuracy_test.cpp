@@ -1,4 +1,4 @@
-// PyPTO's QAT cases, at full size and under its own rule.
+// How close QAT is to autograd in float64: PyPTO's cases, at full size and under its rule.
 #include <cmath>
 
 #include "tests/support/autograd.h"
@@ -49,7 +49,7 @@ void judge_and_add(const Passes<Options>& passes, const QatInputs& in, std::vect
   }
 }
 
-class Pypto : public TargetTest {
+class QatAccuracy : public TargetTest {
  protected:
   void check_symmetric(const Draw& draw, int64_t rows) {
     check_once(once_for_all_targets([&] {
@@ -65,18 +65,18 @@ class Pypto : public TargetTest {
   }
 };
 
-class PyptoLargest : public Pypto {
+class LargestQatAccuracy : public QatAccuracy {
  protected:
   void SetUp() override {
     if (!runs_largest_cases()) GTEST_SKIP() << "run scripts/test full";
-    Pypto::SetUp();
+    QatAccuracy::SetUp();
   }
 };
 
-HQ_INSTANTIATE_ON(Pypto, all_targets());
-HQ_INSTANTIATE_ON(PyptoLargest, all_targets());
+HQ_INSTANTIATE_ON(QatAccuracy, all_targets());
+HQ_INSTANTIATE_ON(LargestQatAccuracy, all_targets());
 
-TEST_P(Pypto, PerGroupAtFullSize) {
+TEST_P(QatAccuracy, PerGroupAtFullSize) {
   check_once(once_for_all_targets([] {
     std::vector<Case> cases;
     for (const auto& [rows, bit] : {std::pair{768, 3}, {1024, 2}}) {
@@ -90,17 +90,17 @@ TEST_P(Pypto, PerGroupAtFullSize) {
   }));
 }
 
-TEST_P(Pypto, WideUniformAtFullSize) { check_symmetric(wide_uniform, 38344); }
-TEST_P(Pypto, NarrowUniformAtFullSize) { check_symmetric(narrow_uniform, 38344); }
-TEST_P(Pypto, NormalAtFullSize) { check_symmetric(shifted_normal, 38344); }
-TEST_P(Pypto, OutliersAtFullSize) { check_symmetric(with_outliers, 38344); }
+TEST_P(QatAccuracy, WideUniformAtFullSize) { check_symmetric(wide_uniform, 38344); }
+TEST_P(QatAccuracy, NarrowUniformAtFullSize) { check_symmetric(narrow_uniform, 38344); }
+TEST_P(QatAccuracy, NormalAtFullSize) { check_symmetric(shifted_normal, 38344); }
+TEST_P(QatAccuracy, OutliersAtFullSize) { check_symmetric(with_outliers, 38344); }
 
-TEST_P(PyptoLargest, WideUniformAtFullSize) { check_symmetric(wide_uniform, 153376); }
-TEST_P(PyptoLargest, NarrowUniformAtFullSize) { check_symmetric(narrow_uniform, 153376); }
-TEST_P(PyptoLargest, NormalAtFullSize) { check_symmetric(shifted_normal, 153376); }
-TEST_P(PyptoLargest, OutliersAtFullSize) { check_symmetric(with_outliers, 153376); }
+TEST_P(LargestQatAccuracy, WideUniformAtFullSize) { check_symmetric(wide_uniform, 153376); }
+TEST_P(LargestQatAccuracy, NarrowUniformAtFullSize) { check_symmetric(narrow_uniform, 153376); }
+TEST_P(LargestQatAccuracy, NormalAtFullSize) { check_symmetric(shifted_normal, 153376); }
+TEST_P(LargestQatAccuracy, OutliersAtFullSize) { check_symmetric(with_outliers, 153376); }
 
-TEST(PyptoRule, RefusesEachKindOfError) {
+TEST(QatAccuracyRule, RefusesEachKindOfError) {
   const auto verdict = [](float truth, const std::vector<float>& ours) -> std::string {
     const Array exact = Array::filled(HQ_F32, {std::ssize(ours)}, truth);
     const auto result = passes_pypto_rule(Array::of_values(HQ_F32, ours), exact, exact);

@@ -13,7 +13,7 @@ using namespace support;
 constexpr float kNotFinite[] = {INFINITY, -INFINITY, NAN};
 constexpr float kBadEpsilons[] = {-1, -0x1p-149F, INFINITY, NAN};
 
-class StaticArguments : public RefusalTest {
+class NormAndFakeQuantArguments : public RefusalTest {
  protected:
   template <typename Options, typename Field>
   void refuses_field(const CaseWith<Options>& good, Field Options::* field,
@@ -73,14 +73,14 @@ class StaticArguments : public RefusalTest {
       per_group_inputs(x, asymmetric_options(128), HQ_BF16, HQ_BF16), asymmetric_options(128));
 };
 
-HQ_INSTANTIATE_ON(StaticArguments, all_targets());
+HQ_INSTANTIATE_ON(NormAndFakeQuantArguments, all_targets());
 
-TEST_P(StaticArguments, NoOptionsMeanTheDefaults) {
+TEST_P(NormAndFakeQuantArguments, NoOptionsMeanTheDefaults) {
   for_each_operator(
       [&](const auto& good) { check({good.label, good.call_with(nullptr), good.operands}); });
 }
 
-TEST_P(StaticArguments, StructsOfOtherVersions) {
+TEST_P(NormAndFakeQuantArguments, StructsOfOtherVersions) {
   for_each_operator([&]<typename Options>(const CaseWith<Options>& good) {
     checks_struct_size(good, good.options,
                        [&](const Options* given) { return good.call_with(given); });
@@ -88,7 +88,7 @@ TEST_P(StaticArguments, StructsOfOtherVersions) {
   });
 }
 
-TEST_P(StaticArguments, ElementwiseTensorsUnlikeTheFirst) {
+TEST_P(NormAndFakeQuantArguments, ElementwiseTensorsUnlikeTheFirst) {
   for_each_operator([&](const Case& good) {
     for (const char* name : {"y", "dy", "dx", "g", "dw"}) {
       if (!good.has(name)) continue;
@@ -98,7 +98,7 @@ TEST_P(StaticArguments, ElementwiseTensorsUnlikeTheFirst) {
   });
 }
 
-TEST_P(StaticArguments, BadForRmsNorm) {
+TEST_P(NormAndFakeQuantArguments, BadForRmsNorm) {
   for (const float bad : kBadEpsilons)
     refuses_field(norm, &RmsNormOptions::epsilon, bad, "epsilon");
   refuses_shapes(norm, "x", {{}});
@@ -114,7 +114,7 @@ TEST_P(StaticArguments, BadForRmsNorm) {
   refuses_dtype(norm, "scale", HQ_INT8);
 }
 
-TEST_P(StaticArguments, BadForAffinePerChannel) {
+TEST_P(NormAndFakeQuantArguments, BadForAffinePerChannel) {
   for (const auto& good : affine_by_channel) {
     for (const int32_t axis : {-3, 2, INT32_MIN, INT32_MAX}) {
       refuses_field(good, &PerChannelOptions::axis, axis, "axis");
@@ -128,7 +128,7 @@ TEST_P(StaticArguments, BadForAffinePerChannel) {
   }
 }
 
-TEST_P(StaticArguments, BadForAffinePerTensor) {
+TEST_P(NormAndFakeQuantArguments, BadForAffinePerTensor) {
   for (const auto& good : affine_by_tensor) {
     refuses_field(good, &PerTensorOptions::quant_max, -1, "quant_max");
     for (const float zero_point : {-1.0F, 256.0F, 0.5F, INFINITY, NAN}) {
@@ -141,7 +141,7 @@ TEST_P(StaticArguments, BadForAffinePerTensor) {
 }
 
 // To look at a tensor on a GPU, the call would have to wait for it.
-TEST_P(StaticArguments, AZeroPointOutOfRangeIsRefusedOnTheCpuAlone) {
+TEST_P(NormAndFakeQuantArguments, AZeroPointOutOfRangeIsRefusedOnTheCpuAlone) {
   for (const hq_dtype dtype : kZeroPointTypes) {
     std::vector<float> outside{-1, 256};
     if (dtype != HQ_INT32) outside.insert(outside.end(), {-0x1p-24F, 255.125F, INFINITY, NAN});
@@ -165,7 +165,7 @@ TEST_P(StaticArguments, AZeroPointOutOfRangeIsRefusedOnTheCpuAlone) {
   }
 }
 
-TEST_P(StaticArguments, BadForSymmetricQat) {
+TEST_P(NormAndFakeQuantArguments, BadForSymmetricQat) {
   for (const auto& passes : {qat_by_channel, qat_by_tensor}) {
     for (const auto& good : passes) {
       for (const float bad : kBadEpsilons) refuses_field(good, &SymmetricOptions::eps, bad, "eps");
@@ -183,7 +183,7 @@ TEST_P(StaticArguments, BadForSymmetricQat) {
   }
 }
 
-TEST_P(StaticArguments, BadForAsymmetricQat) {
+TEST_P(NormAndFakeQuantArguments, BadForAsymmetricQat) {
   for (const auto& good : qat_by_group) {
     // 80 and 512 divide the count of the weights, but not a row.
     for (const int64_t size : {0, -128, 80, 100, 512}) {
@@ -205,7 +205,7 @@ TEST_P(StaticArguments, BadForAsymmetricQat) {
     refuses_dtype(qat_by_group[kBackward], name, HQ_F32);
 }
 
-TEST_P(StaticArguments, ThePerTensorBackwardNeedsContiguousTensorsAndRoom) {
+TEST_P(NormAndFakeQuantArguments, ThePerTensorBackwardNeedsContiguousTensorsAndRoom) {
   const Case& good = qat_by_tensor[kBackward];
   for (const char* name : {"g", "weight", "dw"}) refuses_strides(good, name, {272, 1});
   refuses_shapes(good, "workspace", {{}, {0}, {1}, {2, 1}});
