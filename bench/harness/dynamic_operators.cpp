@@ -1,6 +1,8 @@
-#include "bench/harness/operators.h"
-
+// The operators that write or read codes with their scales.
 #include <utility>
+
+#include "bench/harness/operators.h"
+#include "runtime/src/formats.h"
 
 namespace harness {
 namespace {
@@ -15,37 +17,118 @@ Arguments values_to(const Tensor& x, std::vector<Tensor> outputs) {
 
 Tensor codes_like(const Tensor& x) { return {nullptr, HQ_E4M3, x.shape(), x.device}; }
 
-Operator quantize(std::string name, hq_block block, hq_rule rule, hq_dtype format = HQ_E4M3) {
-  halquant::QuantizeOptions options;
-  options.block = block;
-  options.rule = rule;
-  options.format = format;
-  return {std::move(name),
-          [options](const Tensor& x) {
-            const Quantized out = halquant::quantize_outputs(x, options);
-            return values_to(x, {out.codes, out.scales});
-          },
-          [options](const Context& context, const Arguments& call) {
-            halquant::QuantizeOptions settings = options;
-            settings.format = call.outputs[0].dtype;
-            halquant::quantize(context, call.inputs[0].tensor, {call.outputs[0], call.outputs[1]},
-                               settings);
-          }};
+Tensor one_float(const Tensor& x) { return {nullptr, HQ_F32, {1}, x.device}; }
+
+// How values become codes and scales.
+struct Scheme {
+  hq_format format = HQ_E4M3;
+  hq_block block = hq::kDefaultBlock;
+  hq_rule rule = HQ_RULE_DEFAULT;
+  hq_scale_layout layout = HQ_SCALES_PLAIN;
+  bool given_scale = false;
+};
+
+int64_t columns_multiple(const Scheme& scheme) {
+  return hq::info(hq::find_format(scheme.format)->codes).numbers_per_element();
 }
 
-Operator dequantize(std::string name, hq_block block) {
-  halquant::QuantizeOptions source;
-  halquant::DequantizeOptions options;
-  source.block = options.block = block;
-  return {std::move(name),
-          [source](const Tensor& y) {
-            const Quantized in = halquant::quantize_outputs(y, source);
-            return Arguments{{{in.codes, Pattern::kCodes}, {in.scales, Pattern::kScales}}, {y}};
+// A workload may put another dtype in the place of e4m3, and that is then the format.
+hq_format format_of(const Scheme& scheme, const Tensor& codes) {
+  return scheme.format == HQ_E4M3 ? codes.dtype : scheme.format;
+}
+
+// The options of a scheme, which point to a call's last input if it is a given or a global scale.
+halquant::QuantizeOptions options_of(const Scheme& scheme, const Arguments& call) {
+  halquant::QuantizeOptions options(scheme.format);
+  options.block = scheme.block;
+  options.rule = scheme.rule;
+  options.scale_layout = scheme.layout;
+  const Input& last = call.inputs.back();
+  if (last.pattern == Pattern::kGivenScale) options.scale = &last.tensor;
+  if (last.pattern == Pattern::kGlobalScale) options.global_scale = &last.tensor;
+  return options;
+}
+
+Arguments describe_quantize(const Scheme& scheme, const Tensor& x) {
+  Arguments call = values_to(x, {});
+  if (scheme.given_scale) {
+    call.inputs.push_back({one_float(x), Pattern::kGivenScale});
+  } else if (scheme.block == hq::kWholeTensor) {
+    call.inputs[0].reads = 2;  // No code is known before the last value has been seen.
+  }
+  if (hq::find_format(scheme.format)->has_global_scale()) {
+    call.inputs.push_back({one_float(x), Pattern::kGlobalScale});
+  }
+  const halquant::QuantizeOptions options = options_of(scheme, call);
+  const Quantized out = halquant::quantize_outputs(x, options);
+  call.outputs = {out.codes, out.scales};
+  call.scratch = {halquant::quantize_workspace(x, options)};
+  return call;
+}
+
+Operator quantize(const std::string& variant, Scheme scheme, Usage usage = {}) {
+  return {"quantize_" + variant, [scheme](const Tensor& x) { return describe_quantize(scheme, x); },
+          [scheme](const Context& context, const Arguments& call) {
+            const auto& [in, out, scratch] = call;
+            halquant::QuantizeOptions options = options_of(scheme, call);
+            options.format = format_of(scheme, out[0]);
+            if (scratch[0].sizes[0] > 0) options.workspace = scratch.data();
+            halquant::quantize(context, in[0].tensor, {out[0], out[1]}, options);
           },
-          [options](const Context& context, const Arguments& call) {
-            halquant::dequantize(context, {call.inputs[0].tensor, call.inputs[1].tensor},
-                                 call.outputs[0], options);
-          }};
+          usage, columns_multiple(scheme)};
+}
+
+Operator dequantize(const std::string& variant, Scheme scheme, Usage usage = {}) {
+  return {"dequantize_" + variant,
+          [scheme](const Tensor& y) {
+            const auto [in, out, scratch] = describe_quantize(scheme, y);
+            Arguments call{{{out[0], Pattern::kCodes}, {out[1], Pattern::kScales}}, {y}};
+            if (in.back().pattern == Pattern::kGlobalScale) call.inputs.push_back(in.back());
+            return call;
+          },
+          [scheme](const Context& context, const Arguments& call) {
+            const auto& [in, out, scratch] = call;
+            halquant::DequantizeOptions options(format_of(scheme, in[0].tensor));
+            options.block = scheme.block;
+            options.scale_layout = scheme.layout;
+            options.global_scale = options_of(scheme, call).global_scale;
+            halquant::dequantize(context, {in[0].tensor, in[1].tensor}, out[0], options);
+          },
+          usage, columns_multiple(scheme)};
+}
+
+// Both ways, in each of the format's blocks and layouts.
+void add_format(const hq::Format& format, std::vector<Operator>& all) {
+  for (const hq_block block : format.blocks) {
+    for (const hq_scale_layout layout : {HQ_SCALES_PLAIN, HQ_SCALES_SWIZZLED}) {
+      if (layout == HQ_SCALES_SWIZZLED && !format.has_byte_scales()) continue;
+      std::string variant = format.name;
+      if (block != format.default_block()) {
+        variant.append("_").append(Shape{block.rows, block.columns}.name());
+      }
+      if (layout != HQ_SCALES_PLAIN) variant.append("_").append(hq::kScaleLayoutNames[layout]);
+
+      const Scheme scheme{.format = format.id, .block = block, .layout = layout};
+      const bool varied = variant == format.name;
+      const bool scaled = varied && format.id == HQ_MXFP4;
+      all.push_back(quantize(variant, scheme, {.varied = varied, .scaled = scaled, .wide = true}));
+      all.push_back(dequantize(variant, scheme, {.varied = varied, .wide = true}));
+    }
+  }
+}
+
+Operator global_scale() {
+  return {"global_scale",
+          [](const Tensor& x) {
+            Arguments call = values_to(x, {one_float(x)});
+            call.scratch = {halquant::global_scale_workspace(x)};
+            return call;
+          },
+          [](const Context& context, const Arguments& call) {
+            halquant::global_scale(context, call.inputs[0].tensor, call.outputs[0],
+                                   call.scratch[0]);
+          },
+          {.wide = true}};
 }
 
 Operator fp8_quant() {
@@ -62,7 +145,7 @@ Operator fp8_quant() {
 enum class Copies { kDirect, kAlsoTransposed };
 
 // Paddle's defaults otherwise: power-of-two scales, stored transposed.
-Operator blockwise(std::string name, hq_block block, Copies copies) {
+Operator blockwise(std::string name, hq_block block, Copies copies, Usage usage = {}) {
   halquant::BlockwiseOptions options;
   options.quant_method = block;
   options.input_transpose = copies == Copies::kAlsoTransposed ? 1 : 0;
@@ -78,7 +161,8 @@ Operator blockwise(std::string name, hq_block block, Copies copies) {
             halquant::BlockwiseOptions settings = options;
             settings.output_type = call.outputs[0].dtype;
             halquant::fp8_quant_blockwise(context, call.inputs[0].tensor, out, settings);
-          }};
+          },
+          usage};
 }
 
 Operator encode() {
@@ -91,27 +175,42 @@ Operator encode() {
 }  // namespace
 
 std::vector<Operator> dynamic_operators() {
-  using halquant::kBlock128x128;
-  using halquant::kBlock1x128;
-  using halquant::kWholeRow;
-  return {
-      quantize("quantize_1x128_divide", kBlock1x128, HQ_RULE_DIVIDE),
-      quantize("quantize_1x128_multiply", kBlock1x128, HQ_RULE_MULTIPLY),
-      quantize("quantize_128x128_divide", kBlock128x128, HQ_RULE_DIVIDE),
-      quantize("quantize_128x128_multiply", kBlock128x128, HQ_RULE_MULTIPLY),
-      quantize("quantize_row_divide", kWholeRow, HQ_RULE_DIVIDE),
-      quantize("quantize_row_multiply", kWholeRow, HQ_RULE_MULTIPLY),
-      quantize("quantize_row_int8", kWholeRow, HQ_RULE_DIVIDE, HQ_INT8),
-      quantize("quantize_row_hif8", kWholeRow, HQ_RULE_DIVIDE, HQ_HIF8),
-      dequantize("dequantize_1x128", kBlock1x128),
-      dequantize("dequantize_128x128", kBlock128x128),
-      dequantize("dequantize_row", kWholeRow),
+  using hq::k1x128;
+  using hq::kTile;
+  using hq::kWholeRow;
+  using hq::kWholeTensor;
+  constexpr Usage kVaried{.varied = true};
+  constexpr Usage kScaled{.varied = true, .scaled = true};
+  constexpr Usage kWide{.wide = true};
+  constexpr Usage kWideVaried{.varied = true, .wide = true};
+  constexpr Usage kWideScaled{.varied = true, .scaled = true, .wide = true};
+  std::vector<Operator> all{
+      quantize("1x128_divide", {HQ_E4M3, k1x128, HQ_RULE_DIVIDE}, kVaried),
+      quantize("1x128_multiply", {HQ_E4M3, k1x128, HQ_RULE_MULTIPLY}, kScaled),
+      quantize("128x128_divide", {HQ_E4M3, kTile, HQ_RULE_DIVIDE}, kWideVaried),
+      quantize("128x128_multiply", {HQ_E4M3, kTile, HQ_RULE_MULTIPLY}, kWideVaried),
+      quantize("row_divide", {HQ_E4M3, kWholeRow, HQ_RULE_DIVIDE}, kScaled),
+      quantize("row_multiply", {HQ_E4M3, kWholeRow, HQ_RULE_MULTIPLY}, kVaried),
+      quantize("row_int8", {HQ_INT8, kWholeRow}),
+      quantize("row_hif8", {HQ_HIF8, kWholeRow}),
+      dequantize("1x128", {HQ_E4M3, k1x128}, kScaled),
+      dequantize("128x128", {HQ_E4M3, kTile}, kWideVaried),
+      dequantize("row", {HQ_E4M3, kWholeRow}, kVaried),
       fp8_quant(),
-      blockwise("blockwise_1x128", kBlock1x128, Copies::kDirect),
-      blockwise("blockwise_1x128_transposed", kBlock1x128, Copies::kAlsoTransposed),
-      blockwise("blockwise_128x128_transposed", kBlock128x128, Copies::kAlsoTransposed),
+      blockwise("blockwise_1x128", k1x128, Copies::kDirect),
+      blockwise("blockwise_1x128_transposed", k1x128, Copies::kAlsoTransposed, kWideScaled),
+      blockwise("blockwise_128x128_transposed", kTile, Copies::kAlsoTransposed, kWide),
       encode(),
+      quantize("tensor_given", {.block = kWholeTensor, .given_scale = true}, kWide),
+      quantize("tensor_measured", {HQ_E4M3, kWholeTensor}, kWideScaled),
+      dequantize("tensor", {HQ_E4M3, kWholeTensor}, kWide),
+      global_scale(),
   };
+  for (const hq::Format& format : hq::kFormats) {
+    // The formats that are merely dtypes stand above.
+    if (format.id != format.codes) add_format(format, all);
+  }
+  return all;
 }
 
 }  // namespace harness

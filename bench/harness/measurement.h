@@ -9,7 +9,7 @@ namespace harness {
 double median(std::vector<double> samples);
 
 struct Measurement {
-  size_t bytes = 0;  // each input and output byte, once
+  size_t bytes = 0;  // as Arguments::bytes() counts them
   // Seconds, in each round: of a copy that reads and writes as many bytes in all, and of one call
   // of each variant.
   std::vector<double> copies;

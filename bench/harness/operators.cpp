@@ -6,9 +6,11 @@
 
 namespace harness {
 
+std::string Shape::name() const { return std::to_string(rows) + "x" + std::to_string(columns); }
+
 size_t Arguments::bytes() const {
   size_t total = 0;
-  for (const Input& input : inputs) total += input.tensor.bytes();
+  for (const Input& input : inputs) total += input.reads * input.tensor.bytes();
   for (const halquant::Tensor& output : outputs) total += output.bytes();
   return total;
 }

@@ -3,7 +3,9 @@
 
 #include <halquant/halquant.hpp>
 
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,9 +14,17 @@
 
 namespace harness {
 
+struct Shape {
+  int64_t rows;
+  int64_t columns;
+
+  std::string name() const;  // "8192x7168"
+};
+
 struct Input {
   halquant::Tensor tensor;
   Pattern pattern;
+  size_t reads = 1;  // More only if no implementation could do with one.
 };
 
 // The tensors of one call. All are dense, though not all are row-major.
@@ -23,8 +33,17 @@ struct Arguments {
   std::vector<halquant::Tensor> outputs;
   std::vector<halquant::Tensor> scratch = {};
 
-  // Each input and output byte, once.
+  // Each output byte once, and each input byte for each of its reads.
   size_t bytes() const;
+};
+
+// The tensors that an operator is timed on.
+struct Usage {
+  hq_dtype dtype = HQ_BF16;
+  std::optional<Shape> shape = std::nullopt;  // Without one, the device's usual shape.
+  bool varied = false;                        // Also in other dtypes, and on other rows.
+  bool scaled = false;  // Also at other sizes and on fewer threads: one for each access pattern.
+  bool wide = false;    // No model gives it short rows.
 };
 
 struct Operator {
@@ -32,6 +51,8 @@ struct Operator {
   // The arguments, without memory, that go with the tensor of float values `x`.
   std::function<Arguments(const halquant::Tensor& x)> describe;
   std::function<void(const halquant::Context&, const Arguments&)> run;
+  Usage usage = {};
+  int64_t columns_multiple = 1;  // 2 if its codes come in pairs
 };
 
 std::vector<Operator> dynamic_operators();

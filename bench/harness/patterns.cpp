@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "bench/harness/floats.h"
+#include "runtime/src/formats.h"
 
 namespace harness {
 namespace {
@@ -34,7 +35,13 @@ uint8_t code_from(uint64_t bits) {
   return static_cast<uint8_t>(magnitude | ((draw(bits, 3) & 1) << 7));
 }
 
+uint8_t pair_from(uint64_t bits) { return static_cast<uint8_t>(draw(bits, 0)); }
+
 float scale_from(uint64_t bits) { return static_cast<float>(0x800000 + (bits >> 41)) * 0x1p-31F; }
+
+uint8_t e8m0_scale_from(uint64_t bits) { return static_cast<uint8_t>(117 + draw(bits, 0) % 8); }
+
+uint8_t e4m3_scale_from(uint64_t bits) { return static_cast<uint8_t>(0x60 + draw(bits, 0) % 31); }
 
 int32_t zero_point_from(uint64_t bits) { return draw(bits, 0) % 16 - 8; }
 
@@ -49,17 +56,34 @@ std::vector<std::byte> one_period(Make make) {
   return bytes;
 }
 
+std::vector<std::byte> one_period_of_floats(float (*make)(uint64_t), hq_dtype dtype) {
+  if (dtype == HQ_F32) return one_period(make);
+  if (dtype != HQ_F16 && dtype != HQ_BF16) {
+    throw std::invalid_argument("the built-in pattern does not come in this dtype");
+  }
+  return one_period([=](uint64_t bits) { return narrow(make(bits), dtype); });
+}
+
 }  // namespace
 
 std::vector<std::byte> make_pattern(Pattern pattern, hq_dtype dtype) {
-  if (pattern == Pattern::kCodes && hq_dtype_bits(dtype) == 8) return one_period(code_from);
-  if (pattern == Pattern::kScales && dtype == HQ_F32) return one_period(scale_from);
-  if (pattern == Pattern::kZeroPoints && dtype == HQ_INT32) return one_period(zero_point_from);
-  if (pattern == Pattern::kValues && dtype == HQ_F32) return one_period(value_from);
-  if (pattern == Pattern::kValues && (dtype == HQ_F16 || dtype == HQ_BF16)) {
-    return one_period([dtype](uint64_t bits) { return narrow(value_from(bits), dtype); });
+  switch (pattern) {
+    case Pattern::kValues:
+      return one_period_of_floats(value_from, dtype);
+    case Pattern::kCodes:
+      return one_period(hq::info(dtype).numbers_per_element() == 1 ? code_from : pair_from);
+    case Pattern::kScales:
+      if (dtype == HQ_E8M0) return one_period(e8m0_scale_from);
+      if (dtype == HQ_E4M3) return one_period(e4m3_scale_from);
+      return one_period_of_floats(scale_from, dtype);
+    case Pattern::kZeroPoints:
+      return one_period(zero_point_from);
+    case Pattern::kGivenScale:
+      return one_period([](uint64_t) { return 64.0F / 448; });
+    case Pattern::kGlobalScale:
+      return one_period([](uint64_t) { return 2688.0F / 64; });
   }
-  throw std::invalid_argument("the built-in pattern does not come in this dtype");
+  throw std::invalid_argument("there is no such pattern");
 }
 
 }  // namespace harness

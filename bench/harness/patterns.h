@@ -12,9 +12,12 @@ namespace harness {
 
 enum class Pattern {
   kValues,  // f32, f16 or bf16: close to a standard normal, with rare outliers 16 times as large
-  kCodes,   // bytes: every finite e4m3 code, the large ones most often
-  kScales,  // f32, from 2^-8 to 2^-7
+  kCodes,   // every finite e4m3 code, the large ones most often; or every pair of 4-bit codes
+  kScales,  // from 2^-8 to 2^-7; powers of two from 2^-10 to 2^-3; or e4m3 from 32 to 448
   kZeroPoints,  // int32, from -8 to 7
+  // One f32 each, as a calibration would find them for kValues, which stay below 64.
+  kGivenScale,
+  kGlobalScale,
 };
 
 // A tensor repeats its pattern, which makes it quick to fill. The period is a prime, so the

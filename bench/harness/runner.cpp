@@ -84,9 +84,8 @@ void Runner::rehearse(const Workload& workload) {
   Arguments arguments = workload.describe(device());
   arguments = placed(arguments, reserve(footprint(arguments)));
   // The only values that the runtime looks at.
-  for (const auto& [tensor, kind] : arguments.inputs) {
-    if (kind == Pattern::kZeroPoints)
-      fill(tensor.data, tensor.bytes(), pattern(kind, tensor.dtype));
+  for (const Input& input : arguments.inputs) {
+    if (input.pattern == Pattern::kZeroPoints) fill(input);
   }
   device_->use_threads(1);
   workload.op->run(device_->context(), arguments);
@@ -148,14 +147,14 @@ Measurement Runner::measure(const Workload& workload, Effort effort,
 }
 
 double Runner::host_seconds(const Workload& workload) {
-  constexpr int kCallsARound = 100;  // Too few to fill a GPU's queue.
+  constexpr int kCallsPerRound = 100;  // Too few to fill a GPU's queue.
   const Arguments arguments = filled(workload);
   std::vector<double> rounds(101);
   for (double& seconds : rounds) {
     device_->wait();
     const Clock::time_point start = Clock::now();
-    for (int n = 0; n < kCallsARound; n++) workload.op->run(device_->context(), arguments);
-    seconds = std::chrono::duration<double>(Clock::now() - start).count() / kCallsARound;
+    for (int n = 0; n < kCallsPerRound; n++) workload.op->run(device_->context(), arguments);
+    seconds = std::chrono::duration<double>(Clock::now() - start).count() / kCallsPerRound;
   }
   return median(rounds);
 }
@@ -176,9 +175,11 @@ Arguments Runner::filled(const Workload& workload) {
 }
 
 void Runner::fill_inputs(const Arguments& arguments) {
-  for (const auto& [tensor, kind] : arguments.inputs) {
-    fill(tensor.data, tensor.bytes(), pattern(kind, tensor.dtype));
-  }
+  for (const Input& input : arguments.inputs) fill(input);
+}
+
+void Runner::fill(const Input& input) {
+  fill(input.tensor.data, input.tensor.bytes(), pattern(input.pattern, input.tensor.dtype));
 }
 
 // Only one period comes from the host: the device doubles it until the memory is full.

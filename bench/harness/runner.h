@@ -50,6 +50,7 @@ class Runner {
   std::byte* reserve(size_t bytes);
   Arguments filled(const Workload& workload);
   void fill_inputs(const Arguments& arguments);
+  void fill(const Input& input);
   void fill(void* memory, size_t bytes, const std::vector<std::byte>& period);
   const std::vector<std::byte>& pattern(Pattern kind, hq_dtype dtype);
 

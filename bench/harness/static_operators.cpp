@@ -12,6 +12,9 @@ using halquant::Tensor;
 
 enum class Direction { kForward, kBackward };
 
+constexpr Usage kQatUsage{.shape = Shape{38344, 2048}};
+constexpr Usage kAffineUsage{HQ_F32, Shape{8192, 4096}};
+
 // So that one operator serves every shape.
 int64_t largest_divisor(int64_t number, int64_t limit) {
   limit = std::clamp<int64_t>(number, 1, limit);
@@ -51,7 +54,8 @@ Operator qat_per_channel(Direction direction) {
               halquant::qat_symmetric_per_channel_backward(context, in[2].tensor, in[0].tensor,
                                                            in[1].tensor, out[0], out[1]);
             }
-          }};
+          },
+          {.shape = kQatUsage.shape, .scaled = direction == Direction::kBackward}};
 }
 
 Operator qat_per_tensor(Direction direction) {
@@ -71,7 +75,8 @@ Operator qat_per_tensor(Direction direction) {
               halquant::qat_symmetric_per_tensor_backward(context, in[2].tensor, in[0].tensor,
                                                           in[1].tensor, out[0], out[1], scratch[0]);
             }
-          }};
+          },
+          kQatUsage};
 }
 
 Operator qat_per_group(int64_t group_size, Direction direction) {
@@ -101,7 +106,8 @@ Operator qat_per_group(int64_t group_size, Direction direction) {
                                                           in[2].tensor, out[0], out[1], out[2],
                                                           options_for(w));
             }
-          }};
+          },
+          kQatUsage};
 }
 
 // The channels are the rows if `inner` is 0. Otherwise they are runs of about `inner` columns.
@@ -132,7 +138,8 @@ Operator affine_per_channel(const std::string& name, int64_t inner, Direction di
               halquant::fake_quantize_per_channel_affine_backward(
                   context, in[3].tensor, in[0].tensor, in[1].tensor, in[2].tensor, out[0], options);
             }
-          }};
+          },
+          inner > 1 ? Usage{HQ_F32, Shape{8192, 512 * inner}} : kAffineUsage};
 }
 
 Operator affine_per_tensor(Direction direction) {
@@ -149,7 +156,8 @@ Operator affine_per_tensor(Direction direction) {
               halquant::fake_quantize_per_tensor_affine_backward(context, in[1].tensor,
                                                                  in[0].tensor, out[0], options);
             }
-          }};
+          },
+          kAffineUsage};
 }
 
 Operator rms_norm_quant(hq_dtype format) {
@@ -167,7 +175,8 @@ Operator rms_norm_quant(hq_dtype format) {
             const auto& [in, out, scratch] = call;
             halquant::rms_norm_quant(context, in[0].tensor, in[1].tensor, in[2].tensor,
                                      in[3].tensor, in[4].tensor, out[0]);
-          }};
+          },
+          {.scaled = format == HQ_INT8}};
 }
 
 }  // namespace

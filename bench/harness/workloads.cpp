@@ -2,8 +2,6 @@
 
 namespace harness {
 
-std::string Shape::name() const { return std::to_string(rows) + "x" + std::to_string(columns); }
-
 std::string Workload::name() const {
   const std::string codes = format == HQ_E4M3 ? "" : std::string("_") + hq_dtype_name(format);
   return op->name + codes + "/" + hq_dtype_name(dtype) + "/" + shape.name();
@@ -21,7 +19,10 @@ Arguments Workload::describe(hq_device device) const {
 
 std::vector<Workload> every_operator(hq_dtype dtype, Shape shape) {
   std::vector<Workload> workloads;
-  for (const Operator& op : operators()) workloads.push_back({&op, dtype, shape});
+  for (const Operator& op : operators()) {
+    const int64_t multiples = (shape.columns + op.columns_multiple - 1) / op.columns_multiple;
+    workloads.push_back({&op, dtype, {shape.rows, multiples * op.columns_multiple}});
+  }
   return workloads;
 }
 

@@ -11,13 +11,6 @@
 
 namespace harness {
 
-struct Shape {
-  int64_t rows;
-  int64_t columns;
-
-  std::string name() const;  // "8192x7168"
-};
-
 // Far larger than a cache.
 inline constexpr Shape kLargeShape{8192, 7168};
 
@@ -32,6 +25,7 @@ struct Workload {
   Arguments describe(hq_device device) const;
 };
 
+// An operator that cannot take the width gets the next one that it can.
 std::vector<Workload> every_operator(hq_dtype dtype, Shape shape);
 
 }  // namespace harness

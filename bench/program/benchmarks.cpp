@@ -56,12 +56,14 @@ void register_benchmark(Benchmark& wanted) {
 
 }  // namespace
 
-Benchmarks::Benchmarks() {
+Benchmarks::Benchmarks(std::optional<int64_t> rows) {
   for (auto& device : harness::open_devices()) {
     const hq_device_type type = device->context().device.type;
     const int64_t all_threads = type == HQ_CPU ? device->context().chosen_threads() : 0;
     harness::Runner& runner = runners_.emplace_back(std::move(device));
-    for (const Entry& entry : workload_list(type, all_threads)) {
+    harness::Shape usual = usual_shape(type);
+    usual.rows = rows.value_or(usual.rows);
+    for (const Entry& entry : workload_list(usual, all_threads)) {
       const int64_t threads = entry.workload.threads > 0 ? entry.workload.threads : all_threads;
       std::string name = runner.target() + "/" + entry.workload.name();
       if (threads > 0) name += "/threads:" + std::to_string(threads);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <string>
 
 #include "bench/harness/runner.h"
@@ -19,8 +20,8 @@ struct Benchmark {
 
 class Benchmarks {
  public:
-  // Opens the devices, and registers their benchmarks.
-  Benchmarks();
+  // Opens the devices, and registers their benchmarks. `rows` replaces those of the usual shape.
+  explicit Benchmarks(std::optional<int64_t> rows);
   Benchmarks(const Benchmarks&) = delete;
   Benchmarks& operator=(const Benchmarks&) = delete;
 

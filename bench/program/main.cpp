@@ -2,12 +2,18 @@
 //
 //   halquant_bench --benchmark_filter='/quantize_row.*/bf16/' --benchmark_out=rows.json
 //
-// With --serve alone, it answers the requests of scripts/bench and scripts/tune instead.
+// --rows=N gives the usual shape other rows. With --serve, it answers the requests of scripts/bench
+// and scripts/tune instead.
 #include <benchmark/benchmark.h>
 
+#include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -40,14 +46,33 @@ class CompactReporter : public benchmark::BenchmarkReporter {
   }
 };
 
+int64_t parse_rows(std::string_view text) {
+  int32_t rows = 0;
+  const auto parsed = std::from_chars(text.begin(), text.end(), rows);
+  if (parsed.ptr != text.end() || rows < 1) {
+    throw std::invalid_argument("--rows must be from 1 to 2^31 - 1, and not " + std::string(text));
+  }
+  return rows;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   benchmark::Initialize(&argc, argv);
-  const bool serves = argc == 2 && std::string_view(argv[1]) == "--serve";
-  if (!serves && benchmark::ReportUnrecognizedArguments(argc, argv)) return EXIT_FAILURE;
+  constexpr std::string_view kRowsFlag = "--rows=";
+  bool serves = false;
+  std::optional<int64_t> rows;
+  for (const std::string_view argument : std::span(argv, argc).subspan(1)) {
+    if (argument == "--serve") {
+      serves = true;
+    } else if (argument.starts_with(kRowsFlag)) {
+      rows = parse_rows(argument.substr(kRowsFlag.size()));
+    } else {
+      throw std::invalid_argument("there is no flag " + std::string(argument));
+    }
+  }
 
-  bench::Benchmarks benchmarks;
+  bench::Benchmarks benchmarks(rows);
   if (serves) {
     bench::serve(benchmarks);
     return EXIT_SUCCESS;

@@ -23,22 +23,26 @@ struct Untuned {
 
 // Only the name, the tasks and the function of a kernel matter once it has been chosen, and its
 // target to an observer, which the benchmarks have none of.
-Substitute make(const std::string& name, int tasks_a_thread, Function function) {
+Substitute make(const std::string& name, int tasks_per_thread, Function function) {
   const auto kernels = hq::all_kernels();
   const auto like = std::ranges::find(kernels, name, &hq::Kernel::name);
   if (like == kernels.end()) throw std::invalid_argument("no kernel is named " + name);
-  return Substitute(new hq::Kernel{like->key, like->max_width, like->needs_alignment,
-                                   tasks_a_thread, like->name, function});
+  const auto kernel = std::make_shared<hq::Kernel>();
+  kernel->key = like->key;
+  kernel->name = like->name;
+  kernel->tasks_per_thread = tasks_per_thread;
+  kernel->function = function;
+  return kernel;
 }
 
 }  // namespace
 
 Substitute load_candidate(const std::string& kernel, const std::string& library,
-                          int tasks_a_thread) {
+                          int tasks_per_thread) {
   void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* function = handle == nullptr ? nullptr : dlsym(handle, "candidate_argv");
   if (function == nullptr) throw std::runtime_error(dlerror());
-  return make(kernel, tasks_a_thread, reinterpret_cast<Function>(function));
+  return make(kernel, tasks_per_thread, reinterpret_cast<Function>(function));
 }
 
 std::vector<Substitute> untuned(const std::string& target,
@@ -73,11 +77,11 @@ void Substitution::use(const std::vector<Substitute>& substitutes) {
 }
 
 std::vector<std::string> kernels_of(harness::Runner& runner, const harness::Workload& workload) {
-  static const hq::Kernel idle{{}, 0, false, 0, "", [](void**) { return 0; }};
+  static const Substitute idle = make(hq::all_kernels()[0].name, 0, [](void**) { return 0; });
   std::vector<std::string> names;
   const Substitution listening([&names](const hq::Kernel* chosen) {
     names.emplace_back(chosen->name);
-    return &idle;
+    return idle.get();
   });
   runner.rehearse(workload);
   return names;

@@ -16,7 +16,7 @@ using Substitute = std::shared_ptr<const hq::Kernel>;
 
 // From a shared library that holds one generated kernel, named `candidate`. It is never unloaded.
 Substitute load_candidate(const std::string& kernel, const std::string& library,
-                          int tasks_a_thread);
+                          int tasks_per_thread);
 
 // Of those of `kernels` that the build has tuned, as they are with their default knobs.
 std::vector<Substitute> untuned(const std::string& target, const std::vector<std::string>& kernels);

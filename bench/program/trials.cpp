@@ -1,9 +1,11 @@
 #include "bench/program/trials.h"
 
 #include <algorithm>
+#include <set>
 #include <stdexcept>
 
 #include "bench/program/workload_list.h"
+#include "runtime/src/formats.h"
 
 namespace bench {
 namespace {
@@ -20,41 +22,51 @@ std::vector<Shape> large_shapes(hq_device_type device) {
           {8191, 7164}, with_columns(usual, 124)};
 }
 
+// The count of widths is a prime, so that each width meets several of the operators that alternate.
 std::vector<Shape> small_shapes() {
   std::vector<Shape> shapes;
   for (const int64_t rows : {1, 136, 259}) {
-    for (const int64_t columns : {7, 16, 32, 48, 64, 100, 128, 256, 1001, 1024, 4100, 7168}) {
+    for (const int64_t columns : {7, 16, 32, 48, 64, 100, 128, 160, 256, 1001, 1024, 4100, 7168}) {
       shapes.push_back({rows, columns});
     }
   }
   return shapes;
 }
 
-bool has_e4m3(const harness::Arguments& arguments) {
-  return arguments.inputs[0].tensor.dtype == HQ_E4M3 ||
-         std::ranges::count(arguments.outputs, HQ_E4M3, &halquant::Tensor::dtype) > 0;
+// The workload, and the same with each other format that can stand in for e4m3.
+std::vector<Workload> in_each_format(Workload workload, hq_device device) {
+  const harness::Arguments call = workload.describe(device);
+  const bool has_e4m3 = call.inputs[0].tensor.dtype == HQ_E4M3 ||
+                        std::ranges::count(call.outputs, HQ_E4M3, &halquant::Tensor::dtype) > 0;
+  if (!has_e4m3) return {workload};
+  std::vector<Workload> all;
+  for (const hq::Format& format : hq::kFormats) {
+    workload.format = format.id;
+    if (format.id == format.codes) all.push_back(workload);
+  }
+  return all;
 }
 
 }  // namespace
 
 Trials::Trials(harness::Runner& runner) : runner_(runner) {
+  std::vector<Survey> surveys;
   for (const Shape shape : large_shapes(runner.device().type)) {
-    for (auto& [kernel, reaching] : survey(shape)) {
-      Workloads& known = workloads_[kernel];
-      if (known.usual.empty()) {
-        reaching.resize(std::min(reaching.size(), kMostUsualOperators));
-        // A GPU gets through a few megabytes in little more than one thread's time.
-        if (runner.device().type == HQ_CUDA) {
-          reaching.insert(reaching.begin() + 1, reaching[0])->shape.rows /= kMidSizeDivisor;
-        }
-        known.usual = reaching;
-      } else {
-        known.others.push_back(reaching[0]);
-      }
+    const bool short_rows = shape.columns <= hq::kTileSide;
+    surveys.push_back(survey(shape, /*with_wide=*/!short_rows));
+  }
+  // A call's later kernels may take too little of its time to show a gain. So a kernel races where
+  // it comes later only if it never comes first.
+  for (const Survey& found : surveys) {
+    for (const auto& [kernel, reaching] : found.first) add_large(kernel, reaching);
+  }
+  for (const Survey& found : surveys) {
+    for (const auto& [kernel, reaching] : found.anywhere) {
+      if (!workloads_.contains(kernel)) add_large(kernel, reaching);
     }
   }
   for (const Shape shape : small_shapes()) {
-    for (const auto& [kernel, reaching] : survey(shape)) {
+    for (const auto& [kernel, reaching] : survey(shape, /*with_wide=*/true).anywhere) {
       if (!workloads_.contains(kernel)) continue;
       std::vector<Workload>& small = workloads_[kernel].small;
       small.push_back(reaching[small.size() % reaching.size()]);
@@ -62,20 +74,33 @@ Trials::Trials(harness::Runner& runner) : runner_(runner) {
   }
 }
 
-std::map<std::string, std::vector<Workload>> Trials::survey(Shape shape) {
-  std::map<std::string, std::vector<Workload>> found;
+void Trials::add_large(const std::string& kernel, std::vector<Workload> reaching) {
+  Workloads& known = workloads_[kernel];
+  if (!known.usual.empty()) return known.others.push_back(reaching[0]);
+  reaching.resize(std::min(reaching.size(), kMostUsualOperators));
+  // A GPU gets through a few megabytes in little more than one thread's time.
+  if (runner_.device().type == HQ_CUDA) {
+    reaching.insert(reaching.begin() + 1, reaching[0])->shape.rows /= kMidSizeDivisor;
+  }
+  known.usual = std::move(reaching);
+}
+
+Trials::Survey Trials::survey(Shape shape, bool with_wide) {
+  Survey found;
   for (const hq_dtype dtype : {HQ_BF16, HQ_F16, HQ_F32}) {
-    for (Workload workload : harness::every_operator(dtype, shape)) {
-      const bool has_format = has_e4m3(workload.describe(runner_.device()));
-      for (const hq_dtype format : {HQ_E4M3, HQ_E5M2, HQ_HIF8, HQ_INT8}) {
-        workload.format = format;
+    for (const Workload& plain : harness::every_operator(dtype, shape)) {
+      if (plain.op->usage.wide && !with_wide) continue;
+      for (const Workload& workload : in_each_format(plain, runner_.device())) {
         try {
-          found[kernels_of(runner_, workload).at(0)].push_back(workload);
-        } catch (const halquant::Error& error) {
+          const std::vector<std::string> kernels = kernels_of(runner_, workload);
+          found.first[kernels.at(0)].push_back(workload);
+          for (const std::string& kernel : std::set(kernels.begin(), kernels.end())) {
+            found.anywhere[kernel].push_back(workload);
+          }
+        } catch (const halquant::Error&) {
           // Not every operator takes every format.
-          if (format == HQ_E4M3) throw;
+          if (workload.format == HQ_E4M3) throw;
         }
-        if (!has_format) break;
       }
     }
   }
@@ -85,7 +110,9 @@ std::map<std::string, std::vector<Workload>> Trials::survey(Shape shape) {
 std::vector<std::string> Trials::kernels() const {
   std::vector<std::string> names;
   names.reserve(workloads_.size());
-  for (const auto& [name, workloads] : workloads_) names.push_back(name);
+  for (const auto& [name, workloads] : workloads_) {
+    if (!workloads.small.empty()) names.push_back(name);
+  }
   return names;
 }
 

@@ -16,7 +16,7 @@ class Trials {
   // Finds the workloads of each kernel, by rehearsing every operator on a range of shapes.
   explicit Trials(harness::Runner& runner);
 
-  // Those that some large workload reaches.
+  // Those that both a large workload and a small one reach.
   std::vector<std::string> kernels() const;
 
   // The first workload on which the candidate's bytes differ from the built-in kernel's, or "".
@@ -34,8 +34,14 @@ class Trials {
     std::vector<harness::Workload> small;   // The same, around the edges of vectors and tiles.
   };
 
-  // For each kernel, the workloads of this shape that run it first.
-  std::map<std::string, std::vector<harness::Workload>> survey(harness::Shape shape);
+  // For each kernel, the workloads of one shape that run it.
+  struct Survey {
+    std::map<std::string, std::vector<harness::Workload>> first;
+    std::map<std::string, std::vector<harness::Workload>> anywhere;
+  };
+
+  Survey survey(harness::Shape shape, bool with_wide);
+  void add_large(const std::string& kernel, std::vector<harness::Workload> reaching);
   const Workloads& workloads_of(const Substitute& candidate) const;
 
   harness::Runner& runner_;

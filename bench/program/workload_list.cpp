@@ -9,59 +9,51 @@
 namespace bench {
 namespace {
 
+using harness::Operator;
 using harness::Shape;
-
-constexpr std::array kMainDynamic = {
-    "quantize_1x128_divide",      "quantize_1x128_multiply", "quantize_128x128_divide",
-    "quantize_128x128_multiply",  "quantize_row_divide",     "quantize_row_multiply",
-    "dequantize_1x128",           "dequantize_128x128",      "dequantize_row",
-    "blockwise_1x128_transposed",
-};
-
-// One for each access pattern, or nearly.
-constexpr std::array kScaled = {
-    "quantize_1x128_multiply", "quantize_row_divide",      "blockwise_1x128_transposed",
-    "dequantize_1x128",        "qat_per_channel_backward", "rms_norm_quant_int8",
-};
 
 class List {
  public:
+  void add(Group group, const harness::Workload& workload) {
+    if (seen_.emplace(workload.name(), workload.threads).second) {
+      entries.push_back({group, workload});
+    }
+  }
+
   // A name that ends in a star stands for all that start with it.
-  void add(Group group, std::string_view name, hq_dtype dtype, Shape shape, int64_t threads = 0) {
-    for (const harness::Operator& op : harness::operators()) {
+  void add(Group group, std::string_view name, hq_dtype dtype, Shape shape) {
+    for (const Operator& op : harness::operators()) {
       const bool wanted = name.ends_with('*') ? op.name.starts_with(name.substr(0, name.size() - 1))
                                               : op.name == name;
-      const harness::Workload workload{&op, dtype, shape, threads};
-      if (wanted && seen_.emplace(workload.name(), threads).second) {
-        entries.push_back({group, workload});
-      }
+      if (wanted) add(group, {&op, dtype, shape});
     }
   }
 
   void add_every_operator(Group group, Shape usual, int64_t threads) {
-    for (const harness::Operator& op : harness::dynamic_operators()) {
-      add(group, op.name, HQ_BF16, usual, threads);
+    for (const Operator& op : harness::operators()) {
+      add(group, {&op, op.usage.dtype, op.usage.shape.value_or(usual), threads});
     }
-    add(group, "qat*", HQ_BF16, {38344, 2048}, threads);
-    for (const char* name : {"affine_per*", "affine_first*", "affine_last*"}) {
-      add(group, name, HQ_F32, {8192, 4096}, threads);
-    }
-    add(group, "affine_short*", HQ_F32, {8192, 4608}, threads);  // 512 channels of 3x3
-    add(group, "rms_norm*", HQ_BF16, usual, threads);
   }
 
   void add_variations(Shape usual) {
-    for (const char* name : kMainDynamic) {
-      for (const hq_dtype dtype : {HQ_F16, HQ_F32}) add(Group::kDtypes, name, dtype, usual);
+    for (const Operator& op : harness::operators()) {
+      if (!op.usage.varied) continue;
+      for (const hq_dtype dtype : {HQ_F16, HQ_F32}) add(Group::kDtypes, {&op, dtype, usual});
       for (const int64_t columns : {32, 64}) {
-        add(Group::kShortRows, name, HQ_BF16, with_columns(usual, columns));
+        if (!op.usage.wide) add(Group::kShortRows, {&op, HQ_BF16, with_columns(usual, columns)});
       }
       for (const Shape shape : {Shape{8184, 2560}, {8191, 7164}}) {
-        add(Group::kRagged, name, HQ_BF16, shape);
+        add(Group::kRagged, {&op, HQ_BF16, shape});
       }
     }
     add(Group::kDtypes, "affine*", HQ_BF16, {16384, 4096});
     add(Group::kShortRows, "rms_norm*", HQ_BF16, with_columns(usual, 4096));
+  }
+
+  void add_scaled(Group group, Shape shape, int64_t threads = 0) {
+    for (const Operator& op : harness::operators()) {
+      if (op.usage.scaled) add(group, {&op, HQ_BF16, shape, threads});
+    }
   }
 
   void add_upstream() {
@@ -110,23 +102,18 @@ Shape with_columns(Shape shape, int64_t columns) {
   return {shape.rows * shape.columns / columns, columns};
 }
 
-std::vector<Entry> workload_list(hq_device_type device, int64_t all_threads) {
-  const Shape usual = usual_shape(device);
+std::vector<Entry> workload_list(Shape usual, int64_t all_threads) {
   List list;
   list.add_every_operator(Group::kMemory, usual, 0);
   list.add_variations(usual);
   list.add_upstream();
-  for (const char* name : kScaled) {
-    for (const int64_t rows :
-         {int64_t{1}, int64_t{16}, int64_t{128}, int64_t{1024}, usual.rows, 10 * usual.rows}) {
-      list.add(Group::kSizes, name, HQ_BF16, {rows, usual.columns});
-    }
+  for (const int64_t rows :
+       {int64_t{1}, int64_t{16}, int64_t{128}, int64_t{1024}, usual.rows, 10 * usual.rows}) {
+    list.add_scaled(Group::kSizes, {rows, usual.columns});
   }
-  if (device == HQ_CPU && all_threads > 1) {
-    list.add_every_operator(Group::kThreads, usual, 1);
-    for (int64_t threads = 1; threads < all_threads; threads *= 2) {
-      for (const char* name : kScaled) list.add(Group::kThreads, name, HQ_BF16, usual, threads);
-    }
+  if (all_threads > 1) list.add_every_operator(Group::kThreads, usual, 1);
+  for (int64_t threads = 1; threads < all_threads; threads *= 2) {
+    list.add_scaled(Group::kThreads, usual, threads);
   }
   list.add(Group::kCall, "*", HQ_BF16, {1, 128});
   return list.entries;

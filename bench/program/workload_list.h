@@ -1,4 +1,4 @@
-// The one list of what is benchmarked.
+// What is benchmarked: each operator as its Usage says, and the shapes of other libraries.
 #pragma once
 
 #include <vector>
@@ -25,13 +25,13 @@ struct Entry {
   harness::Workload workload;
 };
 
-// The shape of the dynamic operators in Group::kMemory.
+// The shape in Group::kMemory of the operators that have none of their own.
 harness::Shape usual_shape(hq_device_type device);
 
 // As many elements, in other rows.
 harness::Shape with_columns(harness::Shape shape, int64_t columns);
 
-// Each workload comes once, in the first group that it belongs to.
-std::vector<Entry> workload_list(hq_device_type device, int64_t all_threads);
+// Each workload comes once, in the first group that it belongs to. A GPU has 0 threads.
+std::vector<Entry> workload_list(harness::Shape usual, int64_t all_threads);
 
 }  // namespace bench

@@ -13,14 +13,16 @@ namespace {
 using harness::Runner;
 using harness::Workload;
 
-// Small enough to be instant, with partial blocks and padded scales in both directions.
+// Small enough to be instant, with partial blocks and padded scales in both directions. The 4-bit
+// formats get one more column.
 constexpr harness::Shape kRaggedShape{259, 1001};
 
 class Checker {
  public:
   // A row of the table for each operator.
   void check_and_time(Runner& runner) {
-    constexpr harness::Effort kEffort{.seconds = 0.1, .rounds = 3};
+    // A round is several calls. Only a machine that is slow at them gets no second one.
+    constexpr harness::Effort kEffort{.seconds = 0.1, .rounds = 1};
     for (const Workload& workload : harness::every_operator(HQ_BF16, harness::kLargeShape)) {
       const bool right = check(runner, workload);
       const harness::Measurement time = runner.measure(workload, kEffort);
@@ -46,8 +48,9 @@ class Checker {
                                              std::to_string(checked_) +
                                              " results differ from the goldens");
     }
-    std::printf("\nAll %zu results equal the goldens: these, and %s in f32, f16 and bf16.\n",
-                checked_, kRaggedShape.name().c_str());
+    std::printf(
+        "\nAll %zu results equal the goldens: these, and ragged ones in f32, f16 and bf16.\n",
+        checked_);
   }
 
  private:

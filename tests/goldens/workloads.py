@@ -1,6 +1,6 @@
 """The built-in workloads, with their results from the plain formulas.
 
-The tensors and operators here mirror bench/harness/patterns.cpp and harness/*_operators.cpp.
+The tensors and operators here mirror patterns.cpp and *_operators.cpp in bench/harness.
 """
 
 from collections import namedtuple
@@ -13,9 +13,12 @@ import torch
 
 PERIOD = 262139
 BLOCKS = {"1x128": (1, 128), "128x128": (128, 128), "row": "row"}
+OTHER_BLOCKS = {"int4": [(1, 64), (1, 32)]}
+GIVEN_SCALE = torch.tensor([64 / 448])
+GLOBAL_SCALE = torch.tensor([2688 / 64])
 
 # inputs(x) gives the tensors that go with the float values x, and outputs(*inputs) the results.
-Operator = namedtuple("Operator", ["inputs", "outputs"])
+Operator = namedtuple("Operator", ["inputs", "outputs", "columns_multiple"], defaults=[1])
 
 
 def splitmix64(count):
@@ -49,6 +52,10 @@ def scales(shape):
     return repeat(((0x800000 + (BITS >> 41)) * 2.0**-31).astype(np.float32), shape)
 
 
+def bytes_from(first, count, shape):
+    return repeat((first + DRAWS[0] % count).astype(np.uint8), shape)
+
+
 def zero_points(shape):
     return repeat(DRAWS[0] % 16 - 8, shape)
 
@@ -60,13 +67,70 @@ def of_values(formula, **options):
 def dequantize(block):
     def inputs(y):
         """The empty tensor only names the dtype of the result."""
-        if block == "row":
+        if block == "tensor":
+            grid = 1
+        elif block == "row":
             grid = y.shape[:1]
         else:
             grid = [-(-size // side) for size, side in zip(y.shape, block, strict=True)]
         return codes(y.shape), scales(grid), y.new_empty(0)
 
     return Operator(inputs, lambda q, s, like: [formulas.dequantize(q, s, block, like.dtype)])
+
+
+def as_bytes(tensor):
+    """PyTorch can do little with these two dtypes, and less when it compiles."""
+    opaque = (torch.float4_e2m1fn_x2, torch.float8_e8m0fnu)
+    return tensor.view(torch.uint8) if tensor.dtype in opaque else tensor
+
+
+def both_ways(name, format, block, layout):
+    """A global scale follows the tensors that it belongs to."""
+    per_byte = 1 if format == "mxfp8" else 2
+    extra = (GLOBAL_SCALE,) if format == "nvfp4" else ()
+    options = {"format": format, "block": block, "scale_layout": layout}
+
+    def quantized(x, global_scale=None):
+        return list(map(as_bytes, formulas.quantize(x, global_scale=global_scale, **options)))
+
+    def codes_and_scales(y):
+        rows, columns = y.shape
+        grid = (rows, -(-columns // block[1]))
+        if layout == "swizzled":
+            grid = (rows + -rows % 128, grid[1] + -grid[1] % 4)
+        if format == "int4":
+            s = scales(grid).to(y.dtype)
+        elif format == "nvfp4":
+            s = bytes_from(0x60, 31, grid).view(torch.float8_e4m3fn)
+        else:
+            s = bytes_from(117, 8, grid)
+        q = codes(y.shape) if per_byte == 1 else bytes_from(0, 256, (rows, columns // 2))
+        return q, s, y.new_empty(0), *extra
+
+    def dequantized(q, s, like, global_scale=None):
+        return [formulas.dequantize(q, s, dtype=like.dtype, global_scale=global_scale, **options)]
+
+    yield f"quantize_{name}", Operator(lambda x: (x, *extra), quantized, per_byte)
+    yield f"dequantize_{name}", Operator(codes_and_scales, dequantized, per_byte)
+
+
+def small_block_operators():
+    for format, block in formulas.SMALL_BLOCK.items():
+        yield from both_ways(format, format, block, "plain")
+        if format != "int4":
+            yield from both_ways(f"{format}_swizzled", format, block, "swizzled")
+        for other in OTHER_BLOCKS.get(format, []):
+            yield from both_ways(f"{format}_1x{other[1]}", format, other, "plain")
+
+
+def whole_tensor_operators():
+    yield (
+        "quantize_tensor_given",
+        Operator(lambda x: (x, GIVEN_SCALE), lambda x, scale: formulas.quantize(x, scale=scale)),
+    )
+    yield "quantize_tensor_measured", of_values(formulas.quantize, block="tensor")
+    yield "dequantize_tensor", dequantize("tensor")
+    yield "global_scale", of_values(lambda x: [formulas.global_scale(x)])
 
 
 def dynamic_operators():
@@ -84,6 +148,8 @@ def dynamic_operators():
             of_values(formulas.fp8_quant_blockwise, input_transpose=True, quant_method=method),
         )
     yield "encode", of_values(lambda x: [formulas.encode(x, "e4m3")])
+    yield from whole_tensor_operators()
+    yield from small_block_operators()
 
 
 def largest_divisor(number, limit):
