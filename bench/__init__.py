@@ -1,1 +1,1 @@
-"""What scripts/bench, scripts/tune and scripts/dashboard run."""
+"""The benchmarks, and what scripts/bench, scripts/tune and scripts/dashboard run."""

@@ -16,8 +16,10 @@ class Refused(Failure):
 
 
 class Server:
-    def __init__(self, program: Path, target: str | None = None) -> None:
+    def __init__(self, program: Path, target: str | None = None, rows: int | None = None) -> None:
         self._command = [str(program.absolute()), "--serve"]
+        if rows is not None:
+            self._command.append(f"--rows={rows}")
         self._environment = os.environ | ({"HALQUANT_TARGET": target} if target else {})
         self._process: subprocess.Popen[bytes] | None = None
 

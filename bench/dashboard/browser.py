@@ -21,5 +21,7 @@ def share_chart(page_file: Path) -> str:
     with offline_browser() as browser:
         page = browser.new_page()
         page.goto(page_file.absolute().as_uri())
-        address = page.evaluate("Plotly.toImage('share', {format: 'svg', width: 900, height: 800})")
+        rows = page.evaluate("document.getElementById('share').data[0].x.length")
+        options = {"format": "svg", "width": 900, "height": 78 + 19 * rows}
+        address = page.evaluate("options => Plotly.toImage('share', options)", options)
     return unquote(address.partition(",")[2]) + "\n"

@@ -133,6 +133,8 @@ def sizes(rows: list[Row]) -> Table:
 
 def calls(rows: list[Row]) -> Table:
     times = sorted((row["host_seconds"], row["operator"]) for row in _in(rows, "call"))
+    if not times:
+        return []
     ends = [f"{_microseconds(seconds)} ({name})" for seconds, name in (times[0], times[-1])]
     middle = _microseconds(median(seconds for seconds, _ in times))
     return [["quickest", "median", "slowest"], [ends[0], middle, ends[1]]]
@@ -147,9 +149,10 @@ def filled(page: str, runs: list[Run]) -> str:
         rows = [
             r for run in runs if run["name"] == name for r in run["rows"] if r["target"] == target
         ]
-        if view not in VIEWS or not rows:
+        table = VIEWS[view](rows) if view in VIEWS else []
+        if len(table) < 2:
             raise Failure(f"the results have nothing for {start.strip()}")
-        head, *lines = ["| " + " | ".join(map(_text, line)) + " |" for line in VIEWS[view](rows)]
+        head, *lines = ["| " + " | ".join(map(_text, line)) + " |" for line in table]
         return "\n".join([start + head, "|---" * (head.count("|") - 1) + "|", *lines, end])
 
     return MARKED.sub(fill, page)

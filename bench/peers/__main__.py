@@ -29,6 +29,7 @@ def parse() -> argparse.Namespace:
     add("--peers", type=regex, default="", metavar="REGEX", help="those that the peers run too")
     add("--no-peers", action="store_true", help="halquant alone, without PyTorch")
     add("--target", help="one target, in place of the best of the CPU and of the GPU")
+    add("--rows", type=int, metavar="N", help="of the usual shape (default: 8192; GPU: 32768)")
     add("--list", action="store_true", help="print the workloads' names, and run nothing")
     add("--overwrite", action="store_true", help="replace the output if it exists")
     add("--commit", help="what to record, if the program was built elsewhere")
@@ -71,7 +72,7 @@ def main() -> None:
     if output.exists() and not options.overwrite and not options.list:
         raise Failure(f"{output} exists; --overwrite replaces it")
 
-    with Server(options.program, options.target) as server:
+    with Server(options.program, options.target, options.rows) as server:
         listing = server.ask("benchmarks")
         wanted = [one for one in listing["benchmarks"] if options.filter.search(full_name(one))]
         if not wanted:

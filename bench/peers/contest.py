@@ -3,7 +3,8 @@
 import os
 import platform
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module, metadata
 from typing import Any
 
@@ -14,9 +15,9 @@ from torch import Tensor
 from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 from bench.common import ROOT
-from bench.peers import timing
+from bench.peers import peers, timing, torchao_peers
 from bench.peers.formulas import Outputs
-from bench.peers.peers import PEERS, Skipped
+from bench.peers.peers import Peer, Skipped
 from bench.results import OURS
 
 sys.path.append(str(ROOT / "tests/goldens"))
@@ -26,6 +27,12 @@ timing.keep_freed_memory()
 FLOATS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 ALL_THREADS = len(os.sched_getaffinity(0))
+PEERS: dict[str, Callable[[str, Outputs], Peer | None]] = {
+    "PyTorch eager": peers.eager,
+    "torch.compile": peers.compiled_formula,
+    "torchao": torchao_peers.kernels,
+    "torchao compiled": torchao_peers.compiled_cast,
+}
 
 
 def versions(on_cpu: bool) -> dict[str, str]:
@@ -50,7 +57,10 @@ def count_differing(outputs: Sequence[Tensor], expected: Sequence[Tensor]) -> in
 
 
 def _run_peer(name: str, workload: dict[str, Any], inputs: Outputs, expected: Outputs) -> Any:
+    device = "cuda" if workload["target"].startswith("cuda") else "cpu"
     try:
+        # Copies, since a gradient that is the very same tensor as x would be read only once.
+        inputs = tuple(tensor.to(device, copy=True) for tensor in inputs)
         peer = PEERS[name](workload["operator"], inputs)
         if peer is None:
             return None
@@ -77,13 +87,11 @@ def run(workload: dict[str, Any], our_bytes: list[bytearray]) -> tuple[int, dict
     ]
     contenders = {OURS: {"differing": count_differing(ours, expected)}}
 
-    on_gpu = workload["target"].startswith("cuda")
     torch.set_num_threads(workload["threads"] or ALL_THREADS)
-    # Copies, since a gradient that is the very same tensor as x would be read only once.
-    inputs = tuple(tensor.to("cuda" if on_gpu else "cpu", copy=True) for tensor in inputs)
     for name in PEERS:
         if result := _run_peer(name, workload, inputs, expected):
             contenders[name] = result
-    if on_gpu:
+    # After a peer's fault on a GPU, every call to it fails. Ours are made by another process.
+    with suppress(RuntimeError):
         torch.cuda.empty_cache()
     return sum(tensor.numel() for tensor in expected), contenders

@@ -6,6 +6,7 @@ PyTorch would otherwise use a reciprocal, and differ from the specification for 
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,6 +21,28 @@ LARGEST = {E4M3: 448.0, torch.float8_e5m2: 57344.0, torch.int8: 127.0}
 EPS = 1e-4
 HALF_LEVELS = 128
 CLIP = 0.99
+
+
+class Scheme(NamedTuple):
+    """A format with small blocks."""
+
+    format: str
+    columns: int
+    swizzled: bool = False
+
+
+# By what follows `quantize_` or `dequantize_` in an operator's name.
+SCHEMES = {
+    "mxfp8": Scheme("mxfp8", 32),
+    "mxfp8_swizzled": Scheme("mxfp8", 32, swizzled=True),
+    "mxfp4": Scheme("mxfp4", 32),
+    "mxfp4_swizzled": Scheme("mxfp4", 32, swizzled=True),
+    "nvfp4": Scheme("nvfp4", 16),
+    "nvfp4_swizzled": Scheme("nvfp4", 16, swizzled=True),
+    "int4": Scheme("int4", 128),
+    "int4_1x64": Scheme("int4", 64),
+    "int4_1x32": Scheme("int4", 32),
+}
 
 
 def encode(values: Tensor, dtype: torch.dtype = E4M3) -> Tensor:
@@ -76,6 +99,97 @@ def dequantize(codes: Tensor, scales: Tensor, like: Tensor, block: Block) -> Out
     blocks = _in_blocks(codes.float(), block)
     factors = scales.reshape(len(blocks), 1, -1, 1)
     return (_as_matrix((blocks * factors).to(like.dtype), codes),)
+
+
+def _tensor_amax(x: Tensor) -> Tensor:
+    return x.abs().amax().float().reshape(1)
+
+
+def quantize_tensor(x: Tensor, scale: Tensor | None = None) -> Outputs:
+    if scale is None:
+        amax = _tensor_amax(x).clamp(min=1e-30)
+        scale = amax / torch.full_like(amax, LARGEST[E4M3])
+    return encode(x / scale), scale
+
+
+def global_scale(x: Tensor) -> Outputs:
+    amax = _tensor_amax(x)
+    return (torch.full_like(amax, 2688.0) / amax,)
+
+
+def _encode_e2m1(values: Tensor) -> Tensor:
+    """The code is concave in the magnitude, so it is the least of its three straight pieces."""
+    size = values.abs()
+    code = (size * 2).round().minimum(size.round() + 2).minimum((size * 0.5).round() + 4)
+    return code.clamp(max=7).to(torch.uint8) | (values.signbit().to(torch.uint8) << 3)
+
+
+def _decode_e2m1(nibbles: Tensor) -> Tensor:
+    code = (nibbles & 7).float()
+    size = torch.maximum(torch.maximum(code * 0.5, code - 2), code * 2 - 8)
+    return torch.where(nibbles >= 8, -size, size)
+
+
+def _unpack(pairs: Tensor) -> Tensor:
+    """A broadcast fuses with what follows it, but on a CPU that is not vectorized."""
+    if not pairs.is_cuda:
+        return torch.stack([pairs & 15, pairs >> 4], -1).flatten(1)
+    shifts = torch.arange(0, 8, 4, dtype=torch.uint8, device=pairs.device)
+    return ((pairs[..., None] >> shifts) & 15).flatten(1)
+
+
+def _power_of_two(biased_exponents: Tensor) -> Tensor:
+    return (biased_exponents.int() << 23).view(torch.float32)
+
+
+def _swizzle(scales: Tensor) -> Tensor:
+    padding = (0, -scales.shape[1] % 4, 0, -len(scales) % 128)
+    plain = pad(scales.view(torch.uint8), padding) if any(padding) else scales.view(torch.uint8)
+    tiles = plain.reshape(len(plain) // 128, 4, 32, -1, 4).permute(0, 3, 2, 1, 4)
+    return tiles.reshape(plain.shape).view(scales.dtype)
+
+
+def _unswizzle(scales: Tensor) -> Tensor:
+    tiles = scales.view(torch.uint8).reshape(len(scales) // 128, -1, 32, 4, 4)
+    return tiles.permute(0, 3, 2, 1, 4).reshape(scales.shape).view(scales.dtype)
+
+
+def quantize_small_blocks(x: Tensor, *global_scales: Tensor, scheme: Scheme) -> Outputs:
+    blocks = _in_blocks(x, (1, scheme.columns))
+    amax = blocks.abs().amax(3, keepdim=True).float()
+    if scheme.format == "int4":
+        scales = (amax / torch.full_like(amax, 7.5)).clamp(min=1e-4).to(x.dtype)
+        codes = ((blocks / scales.float()).round().clamp(-8, 7) + 8).to(torch.uint8)
+    elif scheme.format == "nvfp4":
+        [g] = global_scales
+        scales = encode(amax * (g * (1 / 6)))
+        factors = (scales.float() * g.reciprocal()).reciprocal().clamp(max=3e38)
+        codes = _encode_e2m1(blocks * factors)
+    else:
+        carry, emax = (0x1FFFFF, 8) if scheme.format == "mxfp8" else (0x200000, 2)
+        exponents = (((amax.view(torch.int32) + carry) >> 23) - emax).clamp(min=0)
+        scaled = blocks * _power_of_two(254 - exponents)
+        codes = encode(scaled) if scheme.format == "mxfp8" else _encode_e2m1(scaled)
+        scales = exponents.to(torch.uint8)
+    codes, scales = _as_matrix(codes, x), scales[:, 0, :, 0]
+    if scheme.format != "mxfp8":
+        codes = codes[:, 0::2] | (codes[:, 1::2] << 4)
+    return codes, _swizzle(scales) if scheme.swizzled else scales
+
+
+def dequantize_small_blocks(
+    codes: Tensor, scales: Tensor, like: Tensor, *global_scales: Tensor, scheme: Scheme
+) -> Outputs:
+    if scheme.format == "int4":
+        values = _unpack(codes).float() - 8
+    else:
+        values = codes if scheme.format == "mxfp8" else _decode_e2m1(_unpack(codes))
+    if scheme.swizzled:
+        scales = _unswizzle(scales)[: len(values), : -(-values.shape[1] // scheme.columns)]
+    factors = _power_of_two(scales) if scheme.format.startswith("mx") else scales.float()
+    if scheme.format == "nvfp4":
+        factors = factors / global_scales[0]
+    return dequantize(values, factors, like, (1, scheme.columns))
 
 
 def rms_norm_quant(
@@ -157,7 +271,14 @@ def _all_formulas() -> dict[str, Formula]:
         "rms_norm_quant_e5m2": partial(rms_norm_quant, dtype=torch.float8_e5m2),
         "affine_per_tensor": affine_per_tensor,
         "affine_per_tensor_backward": affine_per_tensor_backward,
+        "quantize_tensor_given": quantize_tensor,
+        "quantize_tensor_measured": quantize_tensor,
+        "dequantize_tensor": lambda codes, scale, like: ((codes.float() * scale).to(like.dtype),),
+        "global_scale": global_scale,
     }
+    for name, scheme in SCHEMES.items():
+        found[f"quantize_{name}"] = partial(quantize_small_blocks, scheme=scheme)
+        found[f"dequantize_{name}"] = partial(dequantize_small_blocks, scheme=scheme)
     for name, block in {"row": None, "1x128": (1, 128), "128x128": (128, 128)}.items():
         found[f"dequantize_{name}"] = partial(dequantize, block=block)
         for rule in ("divide", "multiply"):

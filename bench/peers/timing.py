@@ -1,4 +1,4 @@
-"""Times a PyTorch function as bench/harness/runner.cpp times ours: warm, but with no input in a cache."""
+"""Times a PyTorch function as the harness times ours: warm, but with no input in a cache."""
 
 import ctypes
 import resource
@@ -67,8 +67,8 @@ def measure(function: Formula, inputs: Outputs) -> dict[str, Any]:
     device = inputs[0].device
     start = time.perf_counter()
     moved_bytes = sum(tensor.nbytes for tensor in (*inputs, *function(*inputs)))
-    calls_a_round = LONG_ROUND_SECONDS / (time.perf_counter() - start)
-    count = max(int(min(UNCACHED_BYTES / moved_bytes, calls_a_round, MOST_SETS)), 1)
+    calls_per_round = LONG_ROUND_SECONDS / (time.perf_counter() - start)
+    count = max(int(min(UNCACHED_BYTES / moved_bytes, calls_per_round, MOST_SETS)), 1)
     sets = [tuple(tensor.clone() for tensor in inputs) for _ in range(count)]
 
     def step() -> list[Outputs]:
@@ -77,6 +77,6 @@ def measure(function: Formula, inputs: Outputs) -> dict[str, Any]:
     step()
     if device.type == "cuda":
         return {"seconds": _replayed(step, device) / count}
-    rounds = sorted(_on_cpu(step) for _ in range(3 if calls_a_round < 0.25 else 7))
+    rounds = sorted(_on_cpu(step) for _ in range(3 if calls_per_round < 0.25 else 7))
     seconds, faults = rounds[len(rounds) // 2]
     return {"seconds": seconds / count, "page_faults": faults // count}

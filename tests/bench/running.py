@@ -6,7 +6,9 @@ from bench.tune.work import Work
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build"
+CPU_INFO = Path("/proc/cpuinfo").read_text()
 VERSION_1 = Path(__file__).with_name("version_1")  # Files as users keep them. Never edit these.
+WITH_RETIRED = Path(__file__).with_name("version_1_retired")  # Nor these.
 
 
 def script(name, *arguments, code=0):

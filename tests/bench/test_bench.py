@@ -1,19 +1,20 @@
 import json
 import re
 import subprocess
-from pathlib import Path
+import sys
 
 import pytest
 import torch
 import workloads
-from running import BUILD, script
+from running import BUILD, CPU_INFO, ROOT, script
 
 from bench import results
-from bench.peers import contest, peers
+from bench.peers import contest, peers, torchao_peers
 from bench.peers.formulas import FORMULAS
 from bench.server import Refused, Server
 
 PROGRAM = BUILD / "bin/halquant_bench"
+WITH_TORCHAO_CASTS = "quantize_(mx|nv|int4|tensor)|global_scale"
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,9 @@ def test_only_hifloat8_has_no_peer():
 @pytest.mark.parametrize("name", FORMULAS)
 def test_the_peers_compute_the_same_thing(name, shape):
     operator = workloads.OPERATORS[name]
-    inputs = operator.inputs(workloads.values(torch.bfloat16, shape))
+    rows, columns = shape
+    columns += -columns % operator.columns_multiple
+    inputs = operator.inputs(workloads.values(torch.bfloat16, (rows, columns)))
     expected = list(operator.outputs(*inputs))
     for function in (FORMULAS[name], peers.eager(name, inputs).function):
         outputs = function(*inputs)
@@ -53,6 +56,42 @@ def test_the_peers_compute_the_same_thing(name, shape):
         for found, wanted in zip(outputs[exact:], expected[exact:], strict=True):
             error = found.double().flatten() - wanted.double().flatten()
             assert error.norm() <= 2e-3 * wanted.double().norm()
+
+
+@pytest.mark.parametrize("name", workloads.OPERATORS)
+def test_torchaos_casts_compute_nearly_the_same_thing(name):
+    operator = workloads.OPERATORS[name]
+    inputs = operator.inputs(workloads.values(torch.bfloat16, (131, 384)))
+    peer = torchao_peers.cast(name, inputs)
+    assert (peer is not None) == bool(re.search(WITH_TORCHAO_CASTS, name))
+    if peer is not None:
+        expected = operator.outputs(*inputs)
+        differing = contest.count_differing(peer.comparable(peer.function(*inputs)), expected)
+        # These multiply by reciprocals where we divide, or the reverse; for int4, in bf16.
+        inexact = re.match("quantize_(nvfp4|int4|tensor_measured)", name)
+        assert differing <= (expected[0].numel() // 20 if inexact else 0)
+
+
+def test_the_usual_shape_can_have_other_rows():
+    """Through the entry point that needs no build."""
+    flags = ["--list", "--target=x86_64", "--filter=^memory/.*/(global_scale|qat_group_32)/"]
+    command = [sys.executable, "-m", "tools.bench", *flags]
+    names = subprocess.check_output([*command, "--rows=300"], cwd=ROOT, text=True).split()
+    assert [name.split("/")[4] for name in names] == ["300x7168", "38344x2048"]
+    refused = subprocess.run([*command, "--rows=0"], cwd=ROOT, capture_output=True, text=True)
+    assert (refused.returncode, "--rows must be from 1" in refused.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("operator", "moved"),
+    [
+        ("quantize_tensor_measured", 2 * 256 + 128 + 4),
+        ("quantize_nvfp4_swizzled", 256 + 4 + 64 + 128 * 8),
+    ],
+)
+def test_the_bytes_count_a_second_read_and_padding(server, listed, operator, moved):
+    workload = next(w for w in listed if w["group"] == "call" and w["operator"] == operator)
+    assert server.ask("time", name=workload["name"])["bytes"] == moved
 
 
 def test_a_wrong_value_of_ours_is_counted(server, listed, monkeypatch):
@@ -73,7 +112,17 @@ def test_a_peer_that_fails_is_reported_as_skipped(server, listed, monkeypatch):
     assert contenders["broken"]["skipped"].startswith("AttributeError")
 
 
-def test_a_run_with_the_peers(tmp_path):
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this GPU works")
+def test_a_gpu_that_pytorch_cannot_use_only_skips_the_peers(server, listed):
+    workload = next(w for w in listed if w["group"] == "call" and w["operator"] == "quantize_int4")
+    outputs = server.ask("outputs", name=workload["name"])["attached"]
+    _, contenders = contest.run(workload | {"target": "cuda_sm89"}, outputs)
+    assert contenders.pop("halquant") == {"differing": 0}
+    assert [list(result) for result in contenders.values()] == [["skipped"]] * len(contest.PEERS)
+
+
+def test_a_run_with_the_peers(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")  # Saves a trial build for each ISA.
     path = tmp_path / "a run.json"
     script("bench", path, "--target", "x86_64", "--filter", "^call/.*/(encode|quantize_row_hif8)/")
     run = results.load(path)
@@ -91,13 +140,14 @@ def test_a_run_with_the_peers(tmp_path):
     assert encode["contenders"]["torch.compile"]["vectorized"] is True
 
 
-@pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="no AVX2")
+@pytest.mark.skipif("avx2" not in CPU_INFO, reason="no AVX2")
 def test_a_tuned_kernel_is_timed_beside_its_default():
     table = (BUILD / "kernels/kernels.inc").read_text()
     tuned = set(re.findall(r'HQ_UNTUNED\(avx2, "(\w+)"', table))
     with Server(PROGRAM, "avx2") as server:
-        names = [w["name"] for w in server.ask("benchmarks")["benchmarks"] if w["group"] == "call"]
-        rows = [server.ask("time", name=name) for name in names[::5]]
+        calls = [w for w in server.ask("benchmarks")["benchmarks"] if w["group"] == "call"]
+        some = ("dequantize_row", "encode", "qat_group_128")
+        rows = [server.ask("time", name=w["name"]) for w in calls if w["operator"] in some]
     has_default = ["untuned_seconds" in row for row in rows]
     assert has_default == [bool(tuned & set(row["kernels"])) for row in rows]
     assert any(has_default)

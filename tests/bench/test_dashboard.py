@@ -138,6 +138,19 @@ def test_the_docs_follow_the_committed_results():
     assert tables.filled(emptied, list(map(results.load, COMMITTED))) == text
 
 
+def test_a_run_of_a_few_workloads_fills_a_table_of_its_own():
+    run = results.load(OLD) | {"name": "few"}
+    row = next(row for row in run["rows"] if row["group"] == "memory")
+    ours = {"seconds": 2 * row["copy_seconds"]}
+    contenders = {"halquant": ours, "torchao": {"skipped": "no kernel"}}
+    run["rows"] = [row | {"operator": "quantize_mxfp4", "target": "a", "contenders": contenders}]
+    filled = tables.filled("<!-- operators of few, a -->\n<!-- end -->", [run])
+    assert re.search(r"^\| quantize_mxfp4 \| \S+ bf16 \| 50 \|", filled, re.M)
+    for view in tables.VIEWS.keys() - {"operators"}:
+        with pytest.raises(Failure, match=f"nothing for <!-- {view} of few"):
+            tables.filled(f"<!-- {view} of few, a -->\n<!-- end -->", [run])
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
