@@ -72,17 +72,23 @@ def report(work: Work, kernel: str) -> None:
 def write(work: Work, path: Path) -> None:
     now = tuned_file.read(path)
     changes = {}
-    for kernel, plan in work.plans.items():
+    for kernel in work.live_kernels():
         winner = work.timings_of(kernel).winner
         if winner is None or now.get(kernel, "") == winner:
             continue
-        if now.get(kernel, "") in plan.libraries:
+        if now.get(kernel, "") in work.plans[kernel].libraries:
             changes[kernel] = winner
         else:
             print(f"{kernel} stays: {path} has settings that this search has not seen")
     if changes:
         tuned_file.update(path, changes, work.hardware)
     print(f"Kernels changed in {path}: {len(changes)}")
+
+
+def report_retired(kernels: Iterable[str], target: str, place: Path) -> None:
+    for kernel in kernels:
+        if tuned_file.is_retired(target, kernel):
+            print(f"{place} names {kernel}, which is retired, and is passed over")
 
 
 def default_target(build: Path) -> str:
@@ -101,13 +107,17 @@ def main() -> None:
     work = Work(folder, target)
     if options.step in ("time", "write") and not work.plans:
         raise Failure(f"{folder} holds no search; the step `build` begins one")
+    report_retired(work.plans | work.timings, target, folder)
+    if options.step != "time":
+        report_retired(tuned_file.read(path), target, path)
 
     if options.step == "write":
         write(work, path)
     elif options.step == "time":
         with Server(work.program, target) as server:
             timer = Timer(server, work)
-            for kernel in within_budget([k for k in work.plans if k in timer.reachable], options):
+            reachable = [kernel for kernel in work.live_kernels() if kernel in timer.reachable]
+            for kernel in within_budget(reachable, options):
                 timer.screen(kernel)
                 timer.settle(kernel)
                 report(work, kernel)

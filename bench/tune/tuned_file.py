@@ -1,9 +1,10 @@
 """A target's file of knobs. cmake/tuned.cmake is its other reader."""
 
 import re
+from functools import cache
 from pathlib import Path
 
-from bench.common import Failure, write_whole
+from bench.common import ROOT, Failure, write_whole
 
 HEADER = "halquant-tuned 1"
 TASKS = "tasks"  # The one knob that the runtime reads, and not a generator.
@@ -28,6 +29,17 @@ def _lines(path: Path) -> list[str]:
 
 def _content(line: str) -> str:
     return line.partition("#")[0].strip()
+
+
+@cache
+def _retired_patterns() -> list[str]:
+    lines = (ROOT / "generators/tuned/retired.txt").read_text(encoding="utf-8").splitlines()
+    return [pattern for pattern in map(_content, lines) if pattern]
+
+
+def is_retired(target: str, kernel: str) -> bool:
+    """Whether an earlier release had this kernel, and this one does not."""
+    return any(re.fullmatch(pattern, f"{target}/{kernel}") for pattern in _retired_patterns())
 
 
 def read(path: Path) -> dict[str, str]:

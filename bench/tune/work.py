@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from bench.common import Failure, read_document, write_whole
+from bench.tune.tuned_file import is_retired
 
 PLAN = "halquant-tune-plan"
 TIMINGS = "halquant-tune-timings"
@@ -57,6 +58,10 @@ class Work:
                 self.timings = {name: Timings(**one) for name, one in timings["kernels"].items()}
         except (KeyError, TypeError, AttributeError) as error:
             raise Failure(f"{path} is damaged: {error!r}") from None
+
+    def live_kernels(self) -> list[str]:
+        """Those of the plan but the retired ones, which stay in the files as they are."""
+        return [kernel for kernel in self.plans if not is_retired(self.target, kernel)]
 
     def timings_of(self, kernel: str) -> Timings:
         return self.timings.setdefault(kernel, Timings())

@@ -5,8 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from running import BUILD, ROOT, VERSION_1, generator_command, script
+from running import BUILD, CPU_INFO, ROOT, VERSION_1, WITH_RETIRED, generator_command, script
 
+from bench import machine
 from bench.common import Failure
 from bench.server import Server
 from bench.tune import search, tuned_file
@@ -55,11 +56,16 @@ def test_an_update_keeps_the_rest_of_a_file(tmp_path):
     assert tuned_file.read(path) == {"one": "a:4", "two": "b:2"}
 
 
-def test_every_kernel_but_the_last_step_of_a_sum_has_workloads(tmp_path):
-    kernels = set(Builder(BUILD, Work(tmp_path, "x86_64"), {}, []).commands)
-    with Server(BUILD / "bin/halquant_bench", "x86_64") as server:
-        reached = set(server.ask("kernels", target="x86_64")["kernels"])
-    assert reached == {kernel for kernel in kernels if not kernel.startswith("total_")}
+@pytest.mark.parametrize("target", ["avx2", "cuda_sm89"])
+def test_every_kernel_has_workloads_and_edge_shapes(tmp_path, target):
+    if not (machine.gpu() if target.startswith("cuda") else target in CPU_INFO):
+        pytest.skip(f"{target} cannot run here")
+    # No workload learns a 16-bit scale, whose gradient ends in one of these.
+    unused = ("total_f32_to_f16", "total_f32_to_bf16")
+    commands = Builder(BUILD, Work(tmp_path, target), {}, []).commands
+    kernels = {kernel for kernel in commands if not kernel.startswith(unused)}
+    with Server(BUILD / "bin/halquant_bench", target) as server:
+        assert set(server.ask("kernels", target=target)["kernels"]) == kernels
 
 
 def test_building_here_and_timing_elsewhere(tmp_path):
@@ -145,9 +151,38 @@ def test_a_search_of_version_1_opens():
     assert timings.winner in work.plans[kernel].libraries
 
 
-def configure(folder, tuned):
+def test_a_search_with_a_retired_kernel_is_written_without_it(tmp_path):
+    live, retired = "quantize_rows_bf16_to_e4m3_32", "quantize_tiles_bf16_to_e4m3_64"
+    shutil.copytree(WITH_RETIRED, tmp_path, dirs_exist_ok=True)
+    timings = tmp_path / "timings.json"
+    timings.write_text(timings.read_text().replace('"winner": null', '"winner": "lanes:16"'))
+    before = tuned_file.read(tmp_path / "avx2.txt")
+
+    printed = script("tune", "write", "--target=avx2", f"--work={tmp_path}", f"--tuned={tmp_path}")
+    assert f"{tmp_path} names {retired}, which is retired" in printed
+    reported = re.findall(r"avx2.txt names (\w+), which is retired", printed)
+    assert before.keys() - reported == {"quantize_rows_f16_to_e4m3_64"}
+    assert tuned_file.read(tmp_path / "avx2.txt") == before | {live: "lanes:16"}
+
+
+def test_a_search_keeps_its_retired_kernels(tmp_path):
+    shutil.copytree(WITH_RETIRED, tmp_path, dirs_exist_ok=True)
+    work = Work(tmp_path, "avx2")
+    assert work.live_kernels() == ["quantize_rows_bf16_to_e4m3_32"]
+    work.save_plans()
+    work.save_timings()
+    for name in ("plan.json", "timings.json"):
+        assert (tmp_path / name).read_text() == (WITH_RETIRED / name).read_text()
+
+
+def test_no_kernel_of_the_build_counts_as_retired():
+    rows = [line.split("\t") for line in (BUILD / "kernels/commands.tsv").read_text().splitlines()]
+    assert [row[:2] for row in rows if tuned_file.is_retired(*row[:2])] == []
+
+
+def configure(folder, tuned, targets="avx2"):
     cmake = shutil.which("cmake", path=f"{sys.prefix}/bin")
-    options = {"HOST_BUILD": BUILD, "TUNED_DIR": tuned, "TARGETS": "avx2;cuda_sm80;cuda_sm89"}
+    options = {"HOST_BUILD": BUILD, "TUNED_DIR": tuned, "TARGETS": targets}
     options |= {f"BUILD_{part}": "OFF" for part in ("TESTS", "CLI", "BENCH")}
     flags = [f"-DHALQUANT_{name}={value}" for name, value in options.items()]
     command = [cmake, "-S", ROOT, "-B", folder, "-GNinja", *flags]
@@ -155,7 +190,7 @@ def configure(folder, tuned):
 
 
 def test_the_build_takes_tuned_files_of_version_1(tmp_path):
-    assert configure(tmp_path, VERSION_1).returncode == 0
+    assert configure(tmp_path, VERSION_1, "avx2;cuda_sm80;cuda_sm89").returncode == 0
     for target in ("avx2", "cuda_sm89"):
         for kernel, settings in tuned_file.read(VERSION_1 / f"{target}.txt").items():
             made = f"kernels/{target}/{kernel}.o"
@@ -167,10 +202,26 @@ def test_the_build_takes_tuned_files_of_version_1(tmp_path):
             assert command.partition("knobs=")[2].strip() == knobs
 
     table = (tmp_path / "kernels/kernels.inc").read_text()
-    assert 'false, 32, "encode_bf16_to_e4m3_any", halquant_avx2_' in table
+    assert ', 32, "encode_bf16_to_e4m3_any", halquant_avx2_' in table
     # A kernel that sm_89 would share with sm_80 is its own once it is tuned.
     assert '"rms_norm_quant_bf16_to_int8_any", halquant_cuda_sm89_' in table
     assert '"rms_norm_quant_f16_to_int8_any", halquant_cuda_sm89_' not in table
+
+
+def test_the_build_reports_retired_kernels_and_tunes_the_rest(tmp_path):
+    done = configure(tmp_path, WITH_RETIRED, "x86_64;avx2;cuda_sm80;cuda_sm89")
+    assert done.returncode == 0, done.stderr
+    table = (tmp_path / "kernels/kernels.inc").read_text()
+    tuned = set(re.findall(r'HQ_UNTUNED\((\w+), "(\w+)"', table))
+    assert tuned == {
+        ("x86_64", "quantize_tiles_bf16_to_e4m3_128"),
+        ("avx2", "quantize_rows_f16_to_e4m3_64"),
+        ("cuda_sm89", "quantize_rows_bf16_to_e4m3_64"),
+    }
+    assert "names retired kernels" in " ".join(done.stderr.split())
+    for path in WITH_RETIRED.glob("*.txt"):
+        for kernel in tuned_file.read(path):
+            assert (kernel in done.stderr.split()) == ((path.stem, kernel) not in tuned), kernel
 
 
 @pytest.mark.parametrize(
