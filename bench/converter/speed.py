@@ -7,13 +7,12 @@ import argparse
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-
-from synthetic import write_checkpoint
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / "build"
@@ -104,7 +103,7 @@ def main() -> None:
     met = True
     with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
         source = Path(scratch) / "model"
-        write_checkpoint(source, least_bytes)
+        subprocess.check_call([sys.executable, HERE / "synthetic.py", source, str(least_bytes)])
         size = sum(path.stat().st_size for path in source.iterdir())
         print(f"{size / 1e9:.2f} GB, {len(os.sched_getaffinity(0))} cores\n")
         print("| page cache | program | seconds | times `cp` | CPU seconds | peak MB |")

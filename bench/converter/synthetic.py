@@ -1,4 +1,7 @@
-"""Writes a sharded bf16 checkpoint with the layers of Llama 3 8B, in little time and memory."""
+"""Writes a sharded bf16 checkpoint with the layers of Llama 3 8B, in little time and memory.
+
+`synthetic.py FOLDER BYTES` makes one of at least that size.
+"""
 
 import array
 import json
@@ -6,6 +9,7 @@ import math
 import os
 import random
 import struct
+import sys
 from pathlib import Path
 
 HIDDEN, KEYS, INTERMEDIATE, VOCABULARY = 4096, 1024, 14336, 128256
@@ -82,3 +86,7 @@ def write_checkpoint(folder: Path, least_bytes: int) -> None:
     index = {"metadata": {"total_size": sum(map(bytes_of, shards))}, "weight_map": weight_map}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))
     (folder / "config.json").write_text(json.dumps({"model_type": "llama"}, indent=2))
+
+
+if __name__ == "__main__":
+    write_checkpoint(Path(sys.argv[1]), int(sys.argv[2]))
