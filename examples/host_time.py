@@ -40,6 +40,7 @@ def small_calls(device: str) -> list[tuple[str, tuple[Any, ...]]]:
     return [
         ("quantize", (x,)),
         ("dequantize", halquant.quantize(x)),
+        ("global_scale", (x,)),
         ("fp8_quant", (x,)),
         ("fp8_quant_blockwise", (x,)),
         ("fp8_quant_blockwise", (x, 0.0, True)),

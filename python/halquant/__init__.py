@@ -15,7 +15,14 @@ from halquant._affine import (
     fake_quantize_per_tensor_affine,
     fake_quantize_per_tensor_affine_backward,
 )
-from halquant._codes import dequantize, fp8_quant, fp8_quant_blockwise, quantize, rms_norm_quant
+from halquant._codes import (
+    dequantize,
+    fp8_quant,
+    fp8_quant_blockwise,
+    global_scale,
+    quantize,
+    rms_norm_quant,
+)
 from halquant._native import version as _version
 from halquant._qat import (
     qat_asymmetric_per_group,
@@ -36,6 +43,7 @@ __all__ = [
     "fake_quantize_per_tensor_affine_backward",
     "fp8_quant",
     "fp8_quant_blockwise",
+    "global_scale",
     "qat_asymmetric_per_group",
     "qat_asymmetric_per_group_backward",
     "qat_symmetric_per_channel",

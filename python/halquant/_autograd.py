@@ -19,7 +19,7 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch._ops import OpOverload
 from torch.autograd.function import _SingleLevelFunction
 
-from halquant import _native
+from halquant._description import Operator
 
 # Takes the operator and its twin, the tangents, and the forward call's arguments.
 Tangent = Callable[[OpOverload, OpOverload, Sequence[Tensor], Sequence[Any]], Tensor]
@@ -64,7 +64,7 @@ def qat_tangent(
 class _Call:
     """A call that has reached autograd."""
 
-    def __init__(self, operator: OpOverload, keys: Any, arguments: Sequence[Any]) -> None:
+    def __init__(self, operator: Operator, keys: Any, arguments: Sequence[Any]) -> None:
         self.operator, self.arguments = operator, arguments
         self.keys = keys & torch._C._after_autograd_keyset
         self.is_plain = self.keys.highestPriorityTypeId() in _DEVICES
@@ -73,9 +73,9 @@ class _Call:
 
     def run(self) -> Any:
         if self.is_plain:  # The dispatcher would only come back to Python for this.
-            return getattr(_native, self.operator._opname)(*self.arguments)
+            return self.operator.kernel(*self.arguments)
         with torch._C._AutoDispatchBelowAutograd():
-            return self.operator.redispatch(self.keys, *self.arguments)
+            return self.operator.overload.redispatch(self.keys, *self.arguments)
 
     def run_inside_function(self) -> Any:
         """A Function turns both modes off, but the outer transforms of `torch.func` need them."""
@@ -97,9 +97,9 @@ class _Call:
         return not self.is_plain or any(torch._unpack_dual(x, 0)[1] is not None for x in inputs)
 
 
-def _function(operator: OpOverload, **methods: Callable[..., Any]) -> Callable[..., Any]:
+def _function(operator: Operator, **methods: Callable[..., Any]) -> Callable[..., Any]:
     """The `apply` of a Function that is named after the operator, as `grad_fn` shows."""
-    name = operator._opname.title().replace("_", "")
+    name = operator.name.title().replace("_", "")
     static = {key: staticmethod(method) for key, method in methods.items()}
     function: Any = type(name, (_SingleLevelFunction,), static)
 
@@ -115,7 +115,7 @@ def _as_tuple(results: Any) -> tuple[Any, ...]:
 
 
 def _linear_kernel(
-    operator: OpOverload,
+    operator: Operator,
     variables: int,
     first_saved: int,
     keep: Keep,
@@ -171,19 +171,16 @@ def snapshot(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 
 
 def kernels_with_twin(
-    operator: OpOverload,
-    twin: OpOverload,
-    tangent: Tangent,
-    keep: Keep = tuple,
+    operator: Operator, twin: Operator, tangent: Tangent, keep: Keep
 ) -> tuple[Kernel, Kernel]:
     def jacobian(tangents: Sequence[Tensor], arguments: Sequence[Any]) -> Tensor:
-        return tangent(operator, twin, tangents, arguments)
+        return tangent(operator.overload, twin.overload, tangents, arguments)
 
     def transpose(gradients: Sequence[Tensor], arguments: Sequence[Any]) -> Any:
-        return twin(gradients[0].to(arguments[0].dtype), *arguments)
+        return twin.overload(gradients[0].to(arguments[0].dtype), *arguments)
 
     return (
-        _linear_kernel(operator, len(twin._schema.returns), 0, keep, jacobian, transpose),
+        _linear_kernel(operator, len(twin.overload._schema.returns), 0, keep, jacobian, transpose),
         _linear_kernel(twin, 1, 1, keep, transpose, jacobian),
     )
 
@@ -198,7 +195,7 @@ def _refusal(name: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def kernel_without_derivative(operator: OpOverload) -> Kernel:
+def kernel_without_derivative(operator: Operator) -> Kernel:
     """To autograd the results are constants. `torch.func` would call their derivative zero."""
 
     def forward(ctx: Any, call: _Call, *inputs: Tensor) -> Any:
@@ -207,7 +204,7 @@ def kernel_without_derivative(operator: OpOverload) -> Kernel:
             ctx.mark_non_differentiable(*_as_tuple(results))
         return tuple(results) if isinstance(results, list) else results
 
-    refuse = _refusal(operator._opname)
+    refuse = _refusal(operator.name)
     apply = _function(operator, forward=forward, backward=refuse, jvp=refuse)
 
     def kernel(keys: Any, *arguments: Any) -> Any:
@@ -220,25 +217,27 @@ def kernel_without_derivative(operator: OpOverload) -> Kernel:
     return kernel
 
 
-def kernel_with_out(operator: OpOverload) -> Kernel:
-    """For `quantize_into`. Every refusal comes before the outputs are written."""
-    refuse = _refusal("quantize")
+def kernel_with_out(operator: Operator) -> Kernel:
+    """For an operator that writes its arguments. Every refusal comes before it does."""
+    function = operator.name.removesuffix("_into")
+    refuse = _refusal(function)
     refuse_tangents = _function(operator, forward=lambda *_: None, jvp=refuse)
 
-    def kernel(keys: Any, x: Tensor, codes: Tensor, scales: Tensor, *options: Any) -> None:
-        call = _Call(operator, keys, (x, codes, scales, *options))
-        for name, output in [("codes", codes), ("scales", scales)]:
-            if call.needs_gradient([output]):
+    def kernel(keys: Any, *arguments: Any) -> None:
+        call, given = _Call(operator, keys, arguments), operator.by_name(arguments)
+        for name in operator.outputs:
+            if call.needs_gradient([given[name]]):
                 raise RuntimeError(
-                    f"{name} requires grad; an output must not, since halquant.quantize with "
+                    f"{name} requires grad; an output must not, since halquant.{function} with "
                     "out= does not support automatic differentiation"
                 )
-        if is_gradtrackingtensor(x) and call.needs_gradient([x]):
+        tensors = [value for value in arguments if isinstance(value, Tensor)]
+        if call.needs_gradient(list(filter(is_gradtrackingtensor, tensors))):
             refuse()
-        if call.may_have_tangent((x, codes, scales)):
-            refuse_tangents(x, codes, scales)
+        if call.may_have_tangent(tensors):
+            refuse_tangents(*tensors)
         # The extension sees only the tensors inside a subclass.
-        torch.autograd.graph.increment_version((codes, scales))
+        torch.autograd.graph.increment_version([given[name] for name in operator.outputs])
         call.run()
 
     return kernel

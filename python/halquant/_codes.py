@@ -1,91 +1,162 @@
-"""The functions that write or read 8-bit codes. None of them has a gradient."""
+"""The functions that write or read codes. None of them has a gradient."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from halquant import _options
 from halquant._arrays import Array, operators_for
-from halquant._options import FLOATS, FORMATS, block_sides, choice, dtype_name, flag, real
+from halquant._options import (
+    BYTE_FORMATS,
+    FLOATS,
+    FORMAT_SPELLINGS,
+    SCALE_LAYOUTS,
+    block_sides,
+    choice,
+    dtype_name,
+    flag,
+    quantization,
+    real,
+)
 
-Block = Literal["row"] | tuple[int, int]
+Block = Literal["row", "tensor"] | tuple[int, int]
+Rule = Literal["divide", "multiply", "pow2", "ceil", "even", "floor"]
+ScaleLayout = Literal["plain", "scaled_mm", "deepgemm", "swizzled"]
+
+
+def _quantizer(
+    name: str, x: Array, optional: tuple[Any, ...], arguments: tuple[Any, ...], out: object
+) -> tuple[Array, Array]:
+    """Calls an operator that quantizes. `optional` has the arrays among `arguments`, or Nones."""
+    arrays: tuple[Any, ...] = (x,)
+    for array in optional:
+        if array is not None:
+            arrays += (array,)
+    if out is None:
+        codes, scales = getattr(operators_for(*arrays), name)(x, *arguments)
+        return codes, scales
+    if not isinstance(out, tuple | list) or len(out) != 2:
+        raise TypeError("out must be None or a pair, (codes, scales)")
+    codes, scales = out
+    operators = operators_for(*arrays, codes, scales, tracked=(codes, scales))
+    getattr(operators, name + "_into")(x, codes, scales, *arguments)
+    return codes, scales
 
 
 def quantize(
     x: Array,
     format: object = "e4m3",
-    block: Block = "row",
-    rule: Literal["divide", "multiply", "pow2"] = "divide",
+    block: Block | None = None,
+    rule: Rule | None = None,
     amax_floor: float = 0.0,
     *,
     scale_max: float | None = None,
-    scale_layout: Literal["plain", "scaled_mm", "deepgemm"] = "plain",
+    scale_layout: ScaleLayout = "plain",
+    scale: Array | None = None,
+    global_scale: Array | None = None,
     out: tuple[Array, Array] | None = None,
 ) -> tuple[Array, Array]:
     """Gives each block of `x` a scale and each element a code, so that code * scale is near x.
 
+    >>> x = numpy.array([[1.0, -6.0, 0.5, 3.0]], "float32")
+    >>> codes, scales = halquant.quantize(x, "mxfp4")
+    >>> halquant.dequantize(codes, scales, dtype="float32")
+    array([[ 1. , -6. ,  0.5,  3. ]], dtype=float32)
+
+    A format takes these blocks and rules. The first of each is its default.
+
+        format      blocks                               rules                   scales
+        e4m3, e5m2  row, (1, 128), (128, 128), tensor    divide, multiply, pow2  float32
+        hif8, int8  row, tensor                          divide, multiply, pow2  float32
+        mxfp8       (1, 32)                              ceil, even, floor       float8_e8m0fnu
+        mxfp4       (1, 32)                              even, ceil, floor       float8_e8m0fnu
+        nvfp4       (1, 16)                              none                    float8_e4m3fn
+        int4        (1, 128), (1, 64), (1, 32)           none                    the dtype of x
+
     Args:
-        x: `[..., M, N]` in float32, float16 or bfloat16.
-        format: "e4m3", "e5m2", "hif8" or "int8", or the dtype of the codes.
-        block: The elements that share a scale: "row", `(1, 128)` or `(128, 128)`. The last two
-            need "e4m3" or "e5m2". Blocks at an edge are smaller.
+        x: `[..., M, N]` in float32, float16 or bfloat16. In 4 bits, N must be even.
+        format: A name from the table. The first four may also be given as the dtype of the codes.
+        block: The elements that share a scale. Blocks at an edge are smaller.
         rule: "divide" encodes `x / scale`, "multiply" encodes `x * m` and stores `1 / m`, and
-            "pow2" first rounds `m` down to a power of two.
-        amax_floor: The least value that a block's largest magnitude is taken to have.
+            "pow2" first rounds `m` down to a power of two. "ceil" takes the least power of two that
+            clips nothing. "floor" takes it from the exponent of the block's largest magnitude, and
+            "even" first rounds that magnitude as a code is rounded.
+        amax_floor: The least value that a block's largest magnitude is taken to have. Like
+            `scale_max`, it is only for the first four formats, without `scale`.
         scale_max: What that magnitude is scaled to, from 4 to the format's largest value. By
             default that value, but 15 for "hif8".
         scale_layout: "plain" is contiguous. "scaled_mm" and "deepgemm" are the shapes, strides and
-            padding that PyTorch's scaled matrix product and DeepGEMM take on Hopper.
-        out: Codes and scales to write into and return. These scales may have any strides, and are
-            used as they are, whatever `scale_layout` is.
+            padding that PyTorch's scaled matrix product and DeepGEMM take on Hopper. "swizzled" is
+            the order in which Blackwell's matrix products read one-byte scales.
+        scale: For the first four formats, one float32 on the device of `x` that is the scale of
+            the whole tensor. Nothing is then measured.
+        global_scale: One float32 on the device of `x`, which "nvfp4" needs. See `global_scale`.
+        out: Codes and scales to write into and return. uint8 may stand for any one-byte dtype.
+            The scales are used with the strides that they have, but swizzled ones must be
+            contiguous matrices.
 
     Returns:
-        The codes, in the shape of `x`, and the float32 scales. By block, plain scales are
-        `[..., M]`, `[..., M, ceil(N/128)]` and `[..., ceil(M/128), ceil(N/128)]`. A block with a
-        NaN or an infinity gets a NaN scale.
+        The codes and the scales. Codes have the shape of `x`, or `[..., M, N/2]` in 4 bits, where
+        the first of a pair is the low half of its byte. Plain scales are `[..., M]` for rows, `[1]`
+        for the tensor, and `[..., ceil(M/R), ceil(N/C)]` for a block `(R, C)`. Swizzled ones have
+        those two sizes rounded up to 128 and to 4. A block with a NaN or an infinity gets a NaN
+        scale.
     """
-    options = (
-        dtype_name("format", format, FORMATS),
-        *block_sides(block),
-        choice("rule", rule, _options.RULES),
-        real("amax_floor", amax_floor),
-        None if scale_max is None else real("scale_max", scale_max),
+    options = quantization(
+        format, block, rule, amax_floor, scale_max, scale_layout, scale, global_scale
     )
-    layout = choice("scale_layout", scale_layout, _options.SCALE_LAYOUTS)
-    if out is None:
-        codes, scales = operators_for(x).quantize(x, *options, layout)
-        return codes, scales
-    if not isinstance(out, tuple | list) or len(out) != 2:
-        raise TypeError("out must be None or a pair, (codes, scales)")
-    codes, scales = out
-    operators_for(x, codes, scales, tracked=(codes, scales)).quantize_into(
-        x, codes, scales, *options
-    )
-    return codes, scales
+    return _quantizer("quantize", x, (scale, global_scale), options, out)
+
+
+def global_scale(x: Array) -> Array:
+    """Returns the global scale that "nvfp4" should have for `x`: a float32 of shape `[1]`.
+
+    >>> x = numpy.array([[1.0, -6.0, 0.5, 3.0]], "float32")
+    >>> g = halquant.global_scale(x)
+    >>> codes, scales = halquant.quantize(x, "nvfp4", global_scale=g)
+    >>> halquant.dequantize(codes, scales, dtype="float32", global_scale=g)
+    array([[ 1. , -6. ,  0.5,  3. ]], dtype=float32)
+
+    It is 2688 divided by the largest magnitude in `x`, or 1 if that is 0 or not finite.
+    """
+    scale: Array = operators_for(x).global_scale(x)
+    return scale
 
 
 def dequantize(
     codes: Array,
     scales: Array,
-    block: Block = "row",
+    block: Block | None = None,
     dtype: object = "bfloat16",
     *,
     format: object = None,
+    global_scale: Array | None = None,
+    scale_layout: ScaleLayout | None = None,
 ) -> Array:
-    """Returns `decode(code) * scale`, in the shape of `codes`. Finite factors saturate.
+    """Returns the values that codes and scales stand for. Finite factors saturate.
+
+    >>> codes, scales = halquant.quantize(numpy.full((1, 2), -15, "float32"), "int4", (1, 32))
+    >>> halquant.dequantize(codes, scales, (1, 32), "float32", format="int4")
+    array([[-16., -16.]], dtype=float32)
 
     Args:
         codes: As from `quantize`.
-        scales: As from `quantize` with this block, in any layout. Those that `fp8_quant_blockwise`
-            transposed go in as `scales.T`. int32 scales are packed ue8m0, and need `(1, 128)`.
-        block: The block that the codes were made with.
+        scales: As from `quantize` with this block. Those that `fp8_quant_blockwise` transposed go
+            in as `scales.T`. int32 scales are packed ue8m0, and need `(1, 128)`.
+        block: The block that the codes were made with, if not the format's default.
         dtype: float32, float16 or bfloat16, as a dtype or by name.
-        format: What uint8 codes hold. For other codes their dtype says so.
+        format: Needed only where the dtypes do not tell it: for uint8 codes with float32 scales,
+            which may be "hif8" or "int4", and where uint8 stands for another one-byte dtype.
+        global_scale: The one that "nvfp4" codes were made with.
+        scale_layout: Needed only for "swizzled". The strides of `scales` tell the others.
     """
-    y: Array = operators_for(codes, scales).dequantize(
+    arrays = (codes, scales) if global_scale is None else (codes, scales, global_scale)
+    y: Array = operators_for(*arrays).dequantize(
         codes,
         scales,
         *block_sides(block),
         dtype_name("dtype", dtype, FLOATS),
-        None if format is None else dtype_name("format", format, FORMATS),
+        None if format is None else dtype_name("format", format, FORMAT_SPELLINGS),
+        choice("scale_layout", "plain" if scale_layout is None else scale_layout, SCALE_LAYOUTS),
+        global_scale,
     )
     return y
 
@@ -134,7 +205,7 @@ def fp8_quant_blockwise(
             flag("using_pow2_scale", using_pow2_scale),
             flag("using_ue8m0_scale", using_ue8m0_scale),
             *choice("quant_method", quant_method, _options.QUANT_METHODS),
-            dtype_name("output_type", output_type, FORMATS),
+            dtype_name("output_type", output_type, BYTE_FORMATS),
         )
     )
 

@@ -7,104 +7,20 @@ columns lie in a flat list of scales.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from halquant import ops
-from halquant._checks import Arguments, by_name, main_tensor
-from halquant._fakes import ceil_div
-from halquant._options import SCALE_LAYOUTS, WHOLE_ROW
+import halquant.ops  # noqa: F401
+from halquant import _checks, _registry
+from halquant._description import UNCUT, Form, Operator
 
-# From each dimension of the main tensor to the one of another tensor that runs along it.
-Dims = dict[int, int]
-UNCUT = 0
-
-
-@dataclass
-class _Plan:
-    # By dimension of the main tensor, what a shard's size must be a multiple of, if not 1.
-    blocks: dict[int, int] = field(default_factory=dict)
-    # The tensors that do not have the main tensor's dimensions.
-    inputs: dict[str, Dims] = field(default_factory=dict)
-    results: dict[int, Dims] = field(default_factory=dict)
-    # The shape in which the flat small tensors line up with the main one.
-    grid: tuple[int, int] | None = None
-
-
-def _same(rank: int) -> Dims:
-    return {dim: dim for dim in range(rank)}
-
-
-def _blocks(x: DTensor, arguments: Arguments) -> _Plan:
-    last, rows = x.dim() - 1, arguments.get("block_rows", 1)
-    columns = arguments.get("block_columns", WHOLE_ROW)
-    if columns == WHOLE_ROW:
-        # Dequantizing reduces nothing, so a row's shards can share its scale.
-        return _Plan({} if "dtype" in arguments else {last: UNCUT}, {"scales": _same(last)})
-    if (scales := arguments.get("scales")) is None:
-        is_padded = rows > 1 and arguments["scale_layout"] == SCALE_LAYOUTS["scaled_mm"]
-        return _Plan({last - 1: rows, last: 4 * columns if is_padded else columns})
-    blocks = {last - 1: rows, last: columns if scales.is_floating_point() else 4 * columns}
-    if any(scales.shape[d] != ceil_div(x.shape[d], n) for d, n in blocks.items() if d >= 0):
-        return _Plan(dict.fromkeys(blocks, UNCUT))  # Padding would shift the scales' shards.
-    return _Plan(blocks)
-
-
-def _blockwise(_x: DTensor, arguments: Arguments) -> _Plan:
-    straight, crossed = _same(2), {0: 1, 1: 0}
-    sides = [] if arguments["return_transpose_only"] else [(straight, crossed)]
-    sides += [(crossed, straight)] if arguments["input_transpose"] else []
-    which = int(arguments["output_scale_transpose"])
-    results = [dims for side in sides for dims in (side[0], side[which])]
-    blocks = {0: 128, 1: 128}
-    if arguments["using_ue8m0_scale"]:  # A word holds four blocks along a row of codes.
-        blocks |= {codes[1]: 512 for codes, _ in sides}
-    return _Plan(blocks, results=dict(enumerate(results)))
-
-
-def _rms_norm(x: DTensor, _arguments: Arguments) -> _Plan:
-    return _Plan({x.dim() - 1: UNCUT}, {name: {} for name in ("gamma", "beta", "scale", "offset")})
-
-
-def _per_channel_affine(x: DTensor, arguments: Arguments) -> _Plan:
-    channels = {arguments["axis"] % x.dim(): 0}
-    return _Plan(inputs={"scale": channels, "zero_point": channels})
-
-
-def _symmetric(dims: Dims, _weight: DTensor, _arguments: Arguments) -> _Plan:
-    return _Plan(inputs={"scale": dims}, results={1: dims})
-
-
-def _per_group(weight: DTensor, arguments: Arguments) -> _Plan:
-    (rows, columns), size = weight.shape, arguments["group_size"]
-    lines_up = _shards(weight, 1) == 1 and rows % _shards(weight, 0) == 0
-    if lines_up:
-        small = {0: 0}
-        return _Plan(inputs={"scale": small, "offset": small}, results={1: small, 2: small})
-    return _Plan({1: size}, grid=(rows, columns // size))
-
-
-_PLANS: dict[str, Callable[[DTensor, Arguments], _Plan]] = {
-    "quantize": _blocks,
-    "quantize_into": _blocks,
-    "dequantize": _blocks,
-    "fp8_quant": _blocks,
-    "fp8_quant_blockwise": _blockwise,
-    "rms_norm_quant": _rms_norm,
-    "fake_quantize_per_channel_affine": _per_channel_affine,
-    "fake_quantize_per_tensor_affine": lambda *_: _Plan(),
-    "qat_symmetric_per_channel": partial(_symmetric, {0: 0}),
-    "qat_symmetric_per_tensor": partial(_symmetric, {}),
-    "qat_asymmetric_per_group": _per_group,
-}
+# For each dimension of the mesh, the one of the main tensor that is cut along it.
+Cuts = Sequence[int | None]
 
 
 def _shards(tensor: DTensor, dim: int) -> int:
@@ -112,26 +28,29 @@ def _shards(tensor: DTensor, dim: int) -> int:
     return math.prod(size for size, placement in sizes if placement == Shard(dim))
 
 
-def _cuts(main: DTensor, plan: _Plan) -> list[int | None]:
-    """For each dimension of the mesh, the one of the main tensor that may stay cut along it."""
+def _cuts(main: DTensor, forms: Iterable[Form], units: Mapping[int, int]) -> Cuts:
+    """The cuts of `main` that may stay."""
+    needs = [*units.items(), *((dim.along, dim.unit) for form in forms for dim in form.dims)]
 
-    def holds_whole_blocks(dim: int) -> bool:
-        block = plan.blocks.get(dim, 1)
-        return block == 1 or (
-            block != UNCUT and main.shape[dim] % (block * _shards(main, dim)) == 0
+    def may_stay(dim: int) -> bool:
+        return all(
+            unit != UNCUT and main.shape[dim] % (unit * _shards(main, dim)) == 0
+            for along, unit in needs
+            if along == dim and unit is not None
         )
 
     return [
-        placement.dim if type(placement) is Shard and holds_whole_blocks(placement.dim) else None
-        for placement in main.placements
+        one.dim if type(one) is Shard and may_stay(one.dim) else None for one in main.placements
     ]
 
 
-def _placements(cuts: Sequence[int | None], dims: Dims, across: Placement) -> tuple[Placement, ...]:
-    """`across` is for a cut that the tensor has no dimension along."""
-    return tuple(
-        Replicate() if cut is None else Shard(dims[cut]) if cut in dims else across for cut in cuts
-    )
+def _placements(cuts: Cuts, form: Form) -> tuple[Placement, ...]:
+    def placement(cut: int) -> Placement:
+        if (position := form.position_along(cut)) is not None:
+            return Shard(position)
+        return Partial() if form.gradient_of else Replicate()
+
+    return tuple(Replicate() if cut is None else placement(cut) for cut in cuts)
 
 
 def _wrap(local: Tensor, mesh: Any, placements: Sequence[Placement], like: Tensor) -> DTensor:
@@ -184,51 +103,69 @@ def _as_gradient(result: DTensor, of: Tensor) -> Tensor:
     return _wrap(_local(result, placements).to(of.dtype), of.device_mesh, placements, like)
 
 
+def _largest(local: Tensor, mesh: Any, cuts: Cuts) -> Tensor:
+    """The largest magnitude in all shards. A NaN counts as infinite, or the maximum may lose it."""
+    own = torch.linalg.vector_norm(local, math.inf) if local.numel() else local.new_zeros(())
+    own = own.float().nan_to_num(math.inf, math.inf).view(1)
+    placements = [Replicate() if cut is None else Partial("max") for cut in cuts]
+    return _whole(_wrap(own, mesh, placements, own)).to(local.dtype)
+
+
 @torch.no_grad()
-def _run(operator: OpOverload, values: Sequence[Any]) -> Any:
-    given = by_name(operator, values)
+def _run(operator: Operator, _class: type, _op: Any, _types: Any, values: Any, _keys: Any) -> Any:
+    given = operator.by_name(values)
     mesh = next(value.device_mesh for value in values if isinstance(value, DTensor))
     tensors = {n: _distributed(n, v, mesh) for n, v in given.items() if isinstance(v, Tensor)}
-    stand_ins = {n: torch.empty(t.shape, dtype=t.dtype, device="meta") for n, t in tensors.items()}
-    described = ops._checked_fakes[operator](*(given | stand_ins).values())
+    blank = given | {
+        n: torch.empty(t.shape, dtype=t.dtype, device="meta") for n, t in tensors.items()
+    }
+    description, main = _checks.check(operator, blank), tensors[operator.main]
 
-    name, is_twin = operator._opname.removesuffix("_backward"), "g" in given
-    main = tensors[main_tensor(given)]
-    plan = _PLANS[name](main, given)
-    cuts, own = _cuts(main, plan), _same(main.dim())
-    outputs = [parameter.name for parameter in operator._schema.arguments if parameter.is_write]
-    small = ("scale", "offset") if name.startswith("qat") else ()
+    def form_of(name: str) -> Form:
+        choices = description.forms(name, main)
+        return next((form for form in choices if form.shape == tensors[name].shape), choices[0])
 
-    shards = {}
-    for key, tensor in tensors.items():
-        wanted = _placements(cuts, plan.inputs.get(key, own), Replicate())
-        if key in outputs and tuple(tensor.placements) != wanted:
-            raise ValueError(f"{key} has placements {tensor.placements}; they must be {wanted}")
-        if key in small and plan.grid:
-            shards[key] = _local(_reshaped(tensor, plan.grid), wanted).reshape(-1, 1)
+    forms, with_largest = {name: form_of(name) for name in tensors}, description.with_largest
+    units = {} if with_largest else description.units
+    cuts = _cuts(main, [*forms.values(), *description.results], units)
+    sums = {form.gradient_of for form in description.results} - {operator.main}
+
+    def is_unflattened(form: Form) -> bool:
+        """A flat tensor lines up with the main one only if that is cut into equal bands of rows."""
+        return form.is_flat and (_shards(main, 1) > 1 or main.shape[0] % _shards(main, 0) != 0)
+
+    shards, unflattened = {}, {}
+    for name, tensor in tensors.items():
+        form = forms[name]
+        wanted = _placements(cuts, form)
+        if name in operator.outputs and tuple(tensor.placements) != wanted:
+            raise ValueError(f"{name} has placements {tensor.placements}; they must be {wanted}")
+        if is_unflattened(form):
+            unflattened[name] = _local(_reshaped(tensor, [dim.size for dim in form.dims]), wanted)
+            shards[name] = unflattened[name].reshape(-1, 1)
         else:
-            shards[key] = _local(tensor, wanted)
-        if key in small and is_twin:
-            shards[key] = shards[key].float()  # So that the processes' sums are narrowed once.
-    local_results = operator(*(given | shards).values())
-    if outputs:
-        return None
+            shards[name] = _local(tensor, wanted)
+        if name in sums:
+            shards[name] = shards[name].float()  # So that the processes' sums are narrowed once.
 
-    results, (likes, structure) = [], tree_flatten(described)
-    for n, (local, like) in enumerate(zip(tree_flatten(local_results)[0], likes, strict=True)):
-        if n > 0 and plan.grid:
-            rows, columns = shards["weight"].shape
-            local, like = local.view(rows, columns // given["group_size"]), like.view(plan.grid)
-        placements = _placements(cuts, plan.results.get(n, own), Partial())
-        result = _wrap(local, mesh, placements, like)
-        results.append(_as_gradient(result, values[n + 1]) if is_twin else result)
-    return tree_unflatten(results, structure)
+    if with_largest and any(cut is not None for cut in cuts):
+        local_results = with_largest(_largest(shards[operator.main], mesh, cuts), given | shards)
+        for name, local in zip(operator.outputs, local_results, strict=False):
+            shards[name].copy_(local.view(shards[name].dtype))
+    else:
+        local_results = operator(given | shards)
+
+    results: list[Tensor] = []
+    likes = _checks.empty_results(operator, blank, description)
+    for form, like, local in zip(description.results, likes, local_results, strict=False):
+        if (of := form.gradient_of) in unflattened:
+            local, like = local.view_as(unflattened[of]), like.view([dim.size for dim in form.dims])
+        result = _wrap(local, mesh, _placements(cuts, form), like)
+        results.append(_as_gradient(result, given[of]) if of else result)
+    return operator.as_returned(results)
 
 
-for _operator in ops._checked_fakes:
+for _operator in _registry.operators:
     torch.library.register_torch_dispatch(
-        _operator,
-        DTensor,
-        lambda _class, operator, _types, values, _keywords: _run(operator, values),
-        lib=ops._library,
+        _operator.overload, DTensor, partial(_run, _operator), lib=_registry.library
     )

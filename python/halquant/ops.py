@@ -4,125 +4,212 @@ The functions import this when they first get a tensor. Import it yourself only 
 graph that holds the operators.
 """
 
-from collections.abc import Callable
-from typing import Any
+# Each operator has its schema here, and the forms of its tensors. Saved graphs hold the schemas, so
+# a new argument goes last and has a default.
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
-from torch._ops import OpOverload
+from torch import Tensor
 
-from halquant import _autograd, _checks, _fakes, _native, _vmap
+from halquant import _native, _scales
+from halquant._autograd import affine_tangent, qat_tangent, snapshot
+from halquant._description import (
+    ONE,
+    UNCUT,
+    Arguments,
+    Description,
+    Dim,
+    Form,
+    are_numbers,
+    require_rank,
+)
+from halquant._options import DEFAULT_BLOCK, FORMATS, WHOLE_ROW, WHOLE_TENSOR, Block, spelling
+from halquant._registry import Decorator, with_twin, without_derivative
+from halquant._scales import SCALES_PER_WORD, torch_dtype
 
 __all__: list[str] = []
 
-_library = torch.library.Library("halquant", "DEF")
-# For each operator, what refuses a bad call and describes the results of a good one.
-_checked_fakes: dict[OpOverload, Callable[..., Any]] = {}
-
-
-def _define(
-    name: str, signature: str, shapes: _checks.Rule, fake: Callable[..., Any], batches: _vmap.Rule
-) -> OpOverload:
-    _library.define(name + signature, tags=(torch.Tag.pt2_compliant_tag,))
-    operator: OpOverload = getattr(torch.ops.halquant, name).default
-
-    def checked_fake(*arguments: Any) -> Any:
-        _checks.check(operator, shapes, arguments)
-        return fake(*arguments)
-
-    _checked_fakes[operator] = checked_fake
-    _library.impl(name, getattr(_native, name), "CompositeExplicitAutograd")
-    torch.library.register_fake(operator, checked_fake, lib=_library)
-    torch.library.register_vmap(
-        operator, _vmap.kernel(operator, batches, checked_fake), lib=_library
-    )
-    return operator
-
-
-def _define_without_derivative(
-    name: str,
-    signature: str,
-    shapes: _checks.Rule = _checks.no_others,
-    batches: _vmap.Rule = _vmap.leading,
-) -> None:
-    operator = _define(name, signature, shapes, getattr(_fakes, name), batches)
-    writes = operator._schema.is_mutable
-    make_kernel = _autograd.kernel_with_out if writes else _autograd.kernel_without_derivative
-    _library.impl(name, make_kernel(operator), "Autograd", with_keyset=True)
-
-
-def _define_with_twin(
-    name: str, arguments: str, gradients: int, shapes: _checks.Rule, batches: _vmap.Rule
-) -> None:
-    """Also defines `name_backward`, which gives the gradients of the first few arguments."""
-    operator = _define(name, f"({arguments}) -> Tensor", shapes, _fakes.fake_quantize, batches)
-    signature = f"(Tensor g, {arguments}) -> ({', '.join(['Tensor'] * gradients)})"
-    twin = _define(f"{name}_backward", signature, shapes, _fakes.gradients(gradients), batches)
-    if gradients == 1:
-        kernels = _autograd.kernels_with_twin(
-            operator, twin, _autograd.affine_tangent, _autograd.snapshot
-        )
-    else:
-        kernels = _autograd.kernels_with_twin(operator, twin, _autograd.qat_tangent)
-    for each, kernel in zip((operator, twin), kernels, strict=True):
-        _library.impl(each, kernel, "Autograd", with_keyset=True)
-
-
 _BLOCK = "int block_rows, int block_columns"
-_QUANTIZATION = f"str format, {_BLOCK}, int rule, float amax_floor, float? scale_max"
+_QUANTIZATION = (
+    f"str format, {_BLOCK}, int rule, float amax_floor, float? scale_max, int scale_layout=0, "
+    "Tensor? scale=None, Tensor? global_scale=None"
+)
 _RANGE = "int quant_min, int quant_max"
 _SYMMETRIC = "Tensor weight, Tensor scale, float eps, float min_v, float max_v"
 
-_define_without_derivative(
-    "quantize", f"(Tensor x, {_QUANTIZATION}, int scale_layout) -> (Tensor, Tensor)"
+
+def _quantizer(parameters: str) -> Decorator:
+    """For an operator that takes `parameters` and then all the options of `quantize`."""
+    return without_derivative(
+        f"{parameters}, {_QUANTIZATION}", "(Tensor, Tensor)", outputs=["codes", "scales"]
+    )
+
+
+def _numbers(call: Arguments, *names: str) -> dict[str, list[Form]]:
+    """Tensors of one element, in any rank."""
+    return {name: [Form([ONE] * call[name].dim())] for name in names if call[name] is not None}
+
+
+def _block(call: Arguments, default: Block) -> Block:
+    block = call["block_rows"], call["block_columns"]
+    return default if block == DEFAULT_BLOCK else block
+
+
+def _whole(dims: Sequence[Dim]) -> dict[int, int]:
+    return {dim.along: UNCUT for dim in dims if dim.along is not None}
+
+
+def _quantized(values: list[Dim], dtype: torch.dtype, call: Arguments) -> Description:
+    """The end of a `_quantizer`, which has made values of these dimensions and this dtype."""
+    format, layout = FORMATS[call["format"]], call["scale_layout"]
+    is_measured = call["scale"] is None
+    block = _block(call, format.default_block if is_measured else WHOLE_TENSOR)
+    if values and are_numbers(width := values[-1].size) and width % format.codes_per_element:
+        raise ValueError(f"x has {width} columns; for {call['format']} their number must be even")
+    codes, tensors = _scales.codes(values, format), _numbers(call, "scale", "global_scale")
+    reduced = {WHOLE_ROW: values[-1:], WHOLE_TENSOR: values if is_measured else []}.get(block, [])
+    if "scales" in call:
+        scales = _scales.writable(values, format, block, layout, call["scales"])
+        return Description([], tensors | {"codes": [codes], "scales": scales}, _whole(reduced))
+    dtype = torch_dtype(format.scales) if format.scales else dtype
+    results = [codes, replace(_scales.written("x", values, block, layout), dtype=dtype)]
+    return Description(results, tensors, _whole(reduced))
+
+
+def _quantize_with_largest(largest: Tensor, call: Arguments) -> Sequence[Tensor]:
+    """Not every rule can be given its scale, but each finds it among the values."""
+    x, options = call["x"], {n: v for n, v in call.items() if n not in ("x", "codes", "scales")}
+    codes, scales = torch.ops.halquant.quantize(torch.cat([x.flatten(), largest]), **options)
+    return codes[:-1].view(x.shape), scales
+
+
+@_quantizer("Tensor x")
+def quantize(x: list[Dim], call: Arguments) -> Description:
+    description = _quantized(x, call["x"].dtype, call)
+    if _block(call, DEFAULT_BLOCK) == WHOLE_TENSOR and call["scale"] is None:
+        return replace(description, with_largest=_quantize_with_largest)
+    return description
+
+
+@without_derivative("Tensor x", "Tensor")
+def global_scale(x: list[Dim], _call: Arguments) -> Description:
+    return Description(
+        [Form([ONE], torch.float32)],
+        units=_whole(x),
+        with_largest=lambda largest, _: [torch.ops.halquant.global_scale(largest)],
+    )
+
+
+@without_derivative(
+    f"Tensor codes, Tensor scales, {_BLOCK}, str dtype, str? format, int scale_layout=0, "
+    "Tensor? global_scale=None",
+    "Tensor",
 )
-_define_without_derivative(
-    "quantize_into",
-    f"(Tensor x, Tensor(a!) codes, Tensor(b!) scales, {_QUANTIZATION}) -> ()",
-    _checks.quantize_into,
-)
-_define_without_derivative(
-    "dequantize",
-    f"(Tensor codes, Tensor scales, {_BLOCK}, str dtype, str? format) -> Tensor",
-    _checks.dequantize,
-)
-_define_without_derivative("fp8_quant", "(Tensor x) -> (Tensor, Tensor)")
-_define_without_derivative(
-    "fp8_quant_blockwise",
-    "(Tensor x, float epsilon, bool input_transpose, bool output_scale_transpose, "
+def dequantize(codes: list[Dim], call: Arguments) -> Description:
+    dtypes = spelling(call["codes"].dtype), spelling(call["scales"].dtype)
+    # Dtypes that tell no format are refused by the runtime, or are FP8 with packed scales.
+    format = FORMATS[call["format"] or _native.format_of(*dtypes) or "e4m3"]
+    rows, columns = block = _block(call, format.default_block)
+    if block not in (WHOLE_ROW, WHOLE_TENSOR):
+        columns *= SCALES_PER_WORD if call["scales"].dtype == torch.int32 else 1
+        block = rows, max(columns // format.codes_per_element, 1)
+    scales = _scales.readable(codes, format, block, call["scale_layout"])
+    y = [*codes[:-1], *(last.times(format.codes_per_element) for last in codes[-1:])]
+    tensors = {"scales": scales} | _numbers(call, "global_scale")
+    return Description([Form(y, torch_dtype(call["dtype"]))], tensors)
+
+
+@without_derivative("Tensor x", "(Tensor, Tensor)")
+def fp8_quant(x: list[Dim], _call: Arguments) -> Description:
+    results = [Form(x[:-1], torch.float32), Form(x, torch.float8_e4m3fn)]
+    return Description(results, units=_whole(x[-1:]))
+
+
+@without_derivative(
+    "Tensor x, float epsilon, bool input_transpose, bool output_scale_transpose, "
     "bool return_transpose_only, bool using_pow2_scale, bool using_ue8m0_scale, "
-    f"{_BLOCK}, str output_type) -> Tensor[]",
-    batches=_vmap.one_by_one,
+    f"{_BLOCK}, str output_type",
+    "Tensor[]",
+    takes_matrix=True,
 )
-_define_without_derivative(
-    "rms_norm_quant",
-    "(Tensor x, Tensor gamma, Tensor? beta, Tensor scale, Tensor offset, float epsilon, "
-    "str format) -> Tensor",
-    _checks.rms_norm_quant,
-    _vmap.shared("gamma", "beta", "scale", "offset"),
+def fp8_quant_blockwise(x: list[Dim], call: Arguments) -> Description:
+    height, is_packed = call["block_rows"], call["using_ue8m0_scale"]
+
+    def pair(rows: Dim, columns: Dim) -> list[Form]:
+        has_every_row = is_packed or height == 1
+        down = rows if has_every_row else rows.blocks(height)
+        across = columns.blocks(call["block_columns"] * (SCALES_PER_WORD if is_packed else 1))
+        scales = [down, across]
+        if call["output_scale_transpose"]:
+            scales = [across, down.padded(4) if has_every_row else down]
+        codes = Form([rows, columns], torch_dtype(call["output_type"]))
+        return [codes, Form(scales, torch.int32 if is_packed else torch.float32)]
+
+    results = [] if call["return_transpose_only"] else pair(*x)
+    results += pair(*reversed(x)) if call["input_transpose"] else []
+    return Description(results, units={0: height, 1: height} if height > 1 else {})
+
+
+@without_derivative(
+    "Tensor x, Tensor gamma, Tensor? beta, Tensor scale, Tensor offset, float epsilon, str format",
+    "Tensor",
 )
-_define_with_twin(
-    "fake_quantize_per_channel_affine",
+def rms_norm_quant(x: list[Dim], call: Arguments) -> Description:
+    per_column = [Form(x[-1:]), Form([ONE, *x[-1:]])]
+    tensors = {"gamma": per_column, "beta": per_column} | _numbers(call, "scale", "offset")
+    return Description([Form(x, torch_dtype(call["format"]))], tensors, _whole(x[-1:]))
+
+
+@with_twin(
     f"Tensor x, Tensor scale, Tensor zero_point, int axis, {_RANGE}",
-    1,
-    _checks.per_channel_affine,
-    _vmap.shared("scale", "zero_point"),
+    ["x"],
+    affine_tangent,
+    snapshot,
 )
-_define_with_twin(
-    "fake_quantize_per_tensor_affine",
+def fake_quantize_per_channel_affine(x: list[Dim], call: Arguments) -> Description:
+    axis, rank = call["axis"], len(x)
+    require_rank("x", rank, 1)
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis is {axis}; it must be from {-rank} to {rank - 1}")
+    return Description([Form(x)], dict.fromkeys(["scale", "zero_point"], (Form([x[axis]]),)))
+
+
+@with_twin(
     f"Tensor x, float scale, float zero_point, bool zero_point_is_integer, {_RANGE}",
-    1,
-    _checks.no_others,
-    _vmap.leading,
+    ["x"],
+    affine_tangent,
+    snapshot,
 )
-_define_with_twin("qat_symmetric_per_channel", _SYMMETRIC, 2, _checks.qat_per_channel, _vmap.rows)
-_define_with_twin(
-    "qat_symmetric_per_tensor", _SYMMETRIC, 2, _checks.qat_per_tensor, _vmap.one_by_one
-)
-_define_with_twin(
-    "qat_asymmetric_per_group",
+def fake_quantize_per_tensor_affine(x: list[Dim], _call: Arguments) -> Description:
+    return Description([Form(x)])
+
+
+@with_twin(_SYMMETRIC, ["weight", "scale"], qat_tangent, takes_matrix=True)
+def qat_symmetric_per_channel(weight: list[Dim], _call: Arguments) -> Description:
+    return Description([Form(weight)], {"scale": [Form([weight[0], ONE])]})
+
+
+@with_twin(_SYMMETRIC, ["weight", "scale"], qat_tangent, takes_matrix=True)
+def qat_symmetric_per_tensor(weight: list[Dim], _call: Arguments) -> Description:
+    return Description([Form(weight)], {"scale": [Form([ONE, ONE])]})
+
+
+@with_twin(
     "Tensor weight, Tensor scale, Tensor offset, int group_size, int bit, float eps, "
     "float clip_val",
-    3,
-    _checks.qat_per_group,
-    _vmap.rows,
+    ["weight", "scale", "offset"],
+    qat_tangent,
+    takes_matrix=True,
 )
+def qat_asymmetric_per_group(weight: list[Dim], call: Arguments) -> Description:
+    (rows, columns), size = weight, call["group_size"]
+    if size < 1:
+        raise ValueError(f"group_size is {size}; it must be positive")
+    if are_numbers(columns.size) and columns.size % size != 0:
+        raise ValueError(
+            f"group_size is {size}; it must divide the length of a row of weight, {columns.size}"
+        )
+    per_group = [Form([rows, columns.blocks(size)], is_flat=True)]
+    return Description([Form(weight)], {"scale": per_group, "offset": per_group})

@@ -1,5 +1,7 @@
 #include "call.h"
 
+#include <algorithm>
+
 namespace halquant::python {
 namespace {
 
@@ -10,11 +12,10 @@ bool is_readable(const View& view, Layout layout) {
   if (!view.is_literal || reinterpret_cast<uintptr_t>(tensor.data) % element_bytes != 0) {
     return false;
   }
-  if (layout == Layout::kAny) return true;
+  const int32_t outermost = std::max(tensor.rank - static_cast<int32_t>(layout), 0);
   int64_t dense_stride = 1;
-  for (int32_t dim = tensor.rank - 1; dim >= 0; dim--) {
+  for (int32_t dim = tensor.rank - 1; dim >= outermost; dim--) {
     if (tensor.sizes[dim] > 1 && tensor.strides[dim] != dense_stride) return false;
-    if (layout == Layout::kRows) break;
     dense_stride *= tensor.sizes[dim];
   }
   return true;
@@ -40,7 +41,7 @@ Call::Call(nb::handle first)
 
 View Call::view(const char* name, nb::handle object, hq_dtype bytes_as) {
   View result = framework_.view(name, object);
-  if (result.tensor.dtype == HQ_HIF8) result.tensor.dtype = bytes_as;
+  if (result.tensor.dtype == kBytes) result.tensor.dtype = bytes_as;
   if (result.tensor.dtype == kForeignDType) {
     foreign_dtypes_.emplace_back(name, nb::str("{}").format(object.attr("dtype")).c_str());
   }
@@ -48,23 +49,15 @@ View Call::view(const char* name, nb::handle object, hq_dtype bytes_as) {
   return result;
 }
 
-Array Call::readable(const char* name, nb::handle object, Layout layout, hq_dtype bytes_as) {
+Array Call::input(const char* name, nb::handle object, Layout layout, hq_dtype bytes_as) {
   const View given = view(name, object, bytes_as);
   if (is_readable(given, layout)) return {nb::borrow(object), given.tensor};
   const nb::object copy = framework_.contiguous_copy(object);
   return {copy, view(name, copy, bytes_as).tensor};
 }
 
-Array Call::input(const char* name, nb::handle object, Layout layout) {
-  return readable(name, object, layout, kForeignDType);
-}
-
-Array Call::input_codes(const char* name, nb::handle object, hq_dtype format) {
-  return readable(name, object, Layout::kRows, format);
-}
-
-Array Call::output(const char* name, nb::handle object, hq_dtype format) {
-  const View given = view(name, object, format);
+Array Call::output(const char* name, nb::handle object, hq_dtype bytes_as) {
+  const View given = view(name, object, bytes_as);
   if (!given.is_literal && given.tensor.dtype != kForeignDType) {
     throw std::invalid_argument(
         std::string(name) + " is a byte-swapped, packed or negated view; an output must not be");
@@ -83,11 +76,14 @@ Array Call::allocate_workspace(hq_tensor description) const {
   return {std::move(object), description};
 }
 
-Array Call::allocate_like(const Array& model, hq_dtype dtype) const {
+Array Call::allocate(hq_dtype dtype, int32_t rank, const int64_t* sizes) const {
   hq_tensor description;
-  check(hq_tensor_init(&description, nullptr, dtype, context_.device, model.tensor.rank,
-                       model.tensor.sizes));
+  check(hq_tensor_init(&description, nullptr, dtype, context_.device, rank, sizes));
   return allocate(description);
+}
+
+Array Call::allocate_like(const Array& model, hq_dtype dtype) const {
+  return allocate(dtype, model.tensor.rank, model.tensor.sizes);
 }
 
 Array Call::allocate_like(const Array& model) const {
@@ -101,10 +97,12 @@ void Call::check(hq_status status) const {
   std::string message = hq_last_error();
   // The runtime can only give the number of a dtype that it does not know.
   for (const auto& [name, dtype] : foreign_dtypes_) {
-    const std::string start = std::string(" ") + name + " has dtype ";
-    const std::string numbered = start + std::to_string(kForeignDType);
-    if (const size_t at = message.find(numbered); at != std::string::npos) {
-      message.replace(at, numbered.size(), start + dtype);
+    for (const char* before : {" ", " options."}) {
+      const std::string start = before + std::string(name) + " has dtype ";
+      const std::string numbered = start + std::to_string(kForeignDType);
+      if (const size_t at = message.find(numbered); at != std::string::npos) {
+        message.replace(at, numbered.size(), start + dtype);
+      }
     }
   }
   PyErr_SetString(exception_for(status), message.c_str());

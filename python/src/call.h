@@ -9,13 +9,15 @@
 
 namespace halquant::python {
 
-// The strides that a kernel needs of an input. One that lacks them is copied.
-enum class Layout { kAny, kRows, kContiguous };
+// How many of an input's last dimensions a kernel needs contiguous. Another input is copied.
+enum class Layout : uint8_t { kAny = 0, kRows = 1, kMatrices = 2, kContiguous = HQ_MAX_RANK };
 
 // Keeps the memory of `tensor` alive.
 struct Array {
   nb::object object;
   hq_tensor tensor;
+
+  const hq_tensor* if_given() const { return object ? &tensor : nullptr; }
 };
 
 class Call {
@@ -23,16 +25,20 @@ class Call {
   // The first array chooses the framework. The first one read chooses the device.
   explicit Call(nb::handle first);
 
-  Array input(const char* name, nb::handle object, Layout layout = Layout::kRows);
+  // uint8 stands for `bytes_as`, here and in output().
+  Array input(const char* name, nb::handle object, Layout layout = Layout::kRows,
+              hq_dtype bytes_as = kForeignDType);
 
-  // As input(), but uint8 is allowed, and stands for `format`.
-  Array input_codes(const char* name, nb::handle object, hq_dtype format);
+  Array optional_input(const char* name, nb::handle object, Layout layout = Layout::kRows) {
+    return object.is_none() ? Array{} : input(name, object, layout);
+  }
 
-  // An array of the caller's to write into. With a `format`, uint8 stands for it.
-  Array output(const char* name, nb::handle object, hq_dtype format = kForeignDType);
+  // An array of the caller's to write into.
+  Array output(const char* name, nb::handle object, hq_dtype bytes_as);
 
   Array allocate(hq_tensor description) const;
   Array allocate_workspace(hq_tensor description) const;
+  Array allocate(hq_dtype dtype, int32_t rank, const int64_t* sizes) const;
   Array allocate_like(const Array& model, hq_dtype dtype) const;
   Array allocate_like(const Array& model) const;
 
@@ -52,16 +58,13 @@ class Call {
   }
 
  private:
-  static const hq_tensor* for_abi(const Array& array) {
-    return array.object ? &array.tensor : nullptr;
-  }
+  static const hq_tensor* for_abi(const Array& array) { return array.if_given(); }
   template <typename Options>
   static const Options* for_abi(const Options& options) {
     return &options;
   }
 
   View view(const char* name, nb::handle object, hq_dtype bytes_as);
-  Array readable(const char* name, nb::handle object, Layout layout, hq_dtype bytes_as);
 
   const Framework& framework_;
   nb::handle first_;

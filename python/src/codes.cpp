@@ -2,89 +2,103 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
 
+#include <array>
 #include <optional>
 #include <string_view>
 
 #include "call.h"
 #include "operators.h"
+#include "quantization.h"
 #include "single.h"
 
 namespace halquant::python {
 namespace {
 
-// The constant that hq_dtype_name() calls `name`. Whether it suits is for the runtime to say.
-hq_dtype dtype_named(std::string_view name) {
-  for (const DType& dtype : kDTypes) {
-    if (name == hq_dtype_name(dtype.code)) return dtype.code;
-  }
-  throw std::invalid_argument("no dtype is called " + std::string(name));
-}
-
-struct Quantization {
-  std::string_view format;
-  hq_block block;
-  hq_rule rule;
-  double amax_floor;
-  std::optional<double> scale_max;
-
-  hq_quantize_options options(hq_scale_layout scale_layout) const {
-    // To the runtime, 0 asks for the default.
-    if (scale_max && single(*scale_max) == 0) {
-      throw nb::value_error("scale_max is 0; it must be at least 4, or None");
-    }
-    hq_quantize_options result = HQ_QUANTIZE_OPTIONS_INIT;
-    result.format = dtype_named(format);
-    result.block = block;
-    result.rule = rule;
-    result.amax_floor = single(amax_floor);
-    result.scale_max = single(scale_max.value_or(0));
-    result.scale_layout = scale_layout;
-    return result;
-  }
-};
-
-nb::tuple quantize(nb::handle values, std::string_view format, int32_t rows, int32_t columns,
-                   hq_rule rule, double amax_floor, std::optional<double> scale_max,
-                   hq_scale_layout scale_layout) {
-  const auto options =
-      Quantization{format, {rows, columns}, rule, amax_floor, scale_max}.options(scale_layout);
+nb::tuple quantize(nb::handle values, const nb::args& options) {
   Call call(values);
   const Array x = call.input("x", values);
-  std::array<hq_tensor, 2> outputs;
-  call.check(hq_quantize_outputs(&x.tensor, &options, &outputs[0], &outputs[1]));
-  const Array codes = call.allocate(outputs[0]);
-  const Array scales = call.allocate(outputs[1]);
-  call.run(hq_quantize, x, options, codes, scales);
-  return nb::make_tuple(codes.object, scales.object);
+  Quantization quantization(call, options);
+  const Quantized out = quantization.allocate(x.tensor);
+  call.run(hq_quantize, x, quantization.options_for(x.tensor), out.codes, out.scales);
+  return nb::make_tuple(out.codes.object, out.scales.object);
 }
 
-void quantize_into(nb::handle values, nb::handle codes, nb::handle scales, std::string_view format,
-                   int32_t rows, int32_t columns, hq_rule rule, double amax_floor,
-                   std::optional<double> scale_max) {
-  const auto options =
-      Quantization{format, {rows, columns}, rule, amax_floor, scale_max}.options(HQ_SCALES_PLAIN);
+void quantize_into(nb::handle values, nb::handle codes, nb::handle scales,
+                   const nb::args& options) {
   Call call(values);
   const Array x = call.input("x", values);
-  call.run(hq_quantize, x, options, call.output("codes", codes, options.format),
-           call.output("scales", scales));
+  Quantization quantization(call, options);
+  const Quantized out = quantization.outputs(codes, scales);
+  call.run(hq_quantize, x, quantization.options_for(x.tensor), out.codes, out.scales);
 }
 
-nb::object dequantize(nb::handle given_codes, nb::handle scales, int32_t rows, int32_t columns,
-                      std::string_view dtype, std::optional<std::string_view> format) {
+nb::object global_scale(nb::handle values) {
+  Call call(values);
+  const Array x = call.input("x", values);
+  hq_tensor workspace;
+  call.check(hq_global_scale_workspace(&x.tensor, &workspace));
+  const int64_t size = 1;
+  const Array scale = call.allocate(HQ_F32, 1, &size);
+  call.run(hq_global_scale, x, scale, call.allocate_workspace(workspace));
+  return scale.object;
+}
+
+const hq::Format& format_told_by(const Array& codes, const Array& scales) {
+  if (const hq::Format* format = format_of(codes.tensor.dtype, scales.tensor.dtype)) return *format;
+  if (scales.tensor.dtype == kForeignDType) {
+    const nb::str message = nb::str("scales has dtype {}; it must be one that quantize gives")
+                                .format(scales.object.attr("dtype"));
+    throw nb::type_error(message.c_str());
+  }
+  throw std::invalid_argument(std::string(codes.tensor.dtype == kBytes ? "codes" : "scales") +
+                              " has dtype uint8; format must then say what they are");
+}
+
+// Gives uint8 arrays the dtypes that they stand for. With 0, the runtime tells the format.
+hq_format settle_format(std::optional<std::string_view> name, Array& codes, Array& scales) {
+  hq_dtype& of_codes = codes.tensor.dtype;
+  hq_dtype& of_scales = scales.tensor.dtype;
+  if (of_codes == kForeignDType || (!name && of_codes != kBytes && of_scales != kBytes)) return 0;
+  const hq::Format& format = name ? format_named(*name) : format_told_by(codes, scales);
+  if (of_codes != kBytes && of_codes != format.codes) {
+    throw std::invalid_argument(std::string("format is ") + format.name +
+                                "; it must be None or one whose codes are " +
+                                hq::info(of_codes).name);
+  }
+  if (of_scales == kBytes && !format.has_byte_scales()) {
+    throw nb::type_error(
+        (std::string("scales has dtype uint8; those of ") + format.name + " are wider").c_str());
+  }
+  of_codes = format.codes;
+  if (of_scales == kBytes) of_scales = format.scales;
+  return format.id;
+}
+
+nb::object dequantize(nb::handle given_codes, nb::handle given_scales, int32_t rows,
+                      int32_t columns, std::string_view dtype,
+                      std::optional<std::string_view> format, hq_scale_layout scale_layout,
+                      nb::handle given_global_scale) {
+  Call call(given_codes);
+  Array codes = call.input("codes", given_codes, Layout::kRows, kBytes);
+  const Layout layout = scale_layout == HQ_SCALES_SWIZZLED ? Layout::kMatrices : Layout::kAny;
+  Array scales = call.input("scales", given_scales, layout, kBytes);
+  const Array global = call.optional_input("global_scale", given_global_scale, Layout::kAny);
+
   hq_dequantize_options options = HQ_DEQUANTIZE_OPTIONS_INIT;
   options.block = {rows, columns};
-  Call call(given_codes);
-  const Array codes = call.input_codes("codes", given_codes, dtype_named(format.value_or("hif8")));
-  const char* found = hq_dtype_name(codes.tensor.dtype);
-  if (!format && codes.tensor.dtype == HQ_HIF8) {
-    throw nb::value_error("codes has dtype uint8; format must then say what they are");
+  options.format = settle_format(format, codes, scales);
+  options.scale_layout = scale_layout;
+  options.global_scale = global.if_given();
+
+  hq_tensor shape = codes.tensor;
+  if (shape.dtype != kForeignDType && shape.rank > 0) {
+    int64_t& width = shape.sizes[shape.rank - 1];
+    if (__builtin_mul_overflow(width, hq::info(shape.dtype).numbers_per_element(), &width)) {
+      throw nb::value_error("codes has too many columns for their values to be counted");
+    }
   }
-  if (format && found != nullptr && format != found) {
-    throw std::invalid_argument("format is " + std::string(*format) +
-                                "; it must be None or that of codes, " + found);
-  }
-  const Array y = call.allocate_like(codes, dtype_named(dtype));
-  call.run(hq_dequantize, codes, call.input("scales", scales, Layout::kAny), options, y);
+  const Array y = call.allocate(dtype_named(dtype), shape.rank, shape.sizes);
+  call.run(hq_dequantize, codes, scales, options, y);
   return y.object;
 }
 
@@ -135,8 +149,7 @@ nb::object rms_norm_quant(nb::handle values, nb::handle gamma, nb::handle beta, 
   Call call(values);
   const Array x = call.input("x", values);
   const Array codes = call.allocate_like(x, dtype_named(dst_dtype));
-  call.run(hq_rms_norm_quant, x, call.input("gamma", gamma),
-           beta.is_none() ? Array{} : call.input("beta", beta),
+  call.run(hq_rms_norm_quant, x, call.input("gamma", gamma), call.optional_input("beta", beta),
            call.input("scale", scale, Layout::kAny), call.input("offset", offset, Layout::kAny),
            options, codes);
   return codes.object;
@@ -147,6 +160,7 @@ nb::object rms_norm_quant(nb::handle values, nb::handle gamma, nb::handle beta, 
 void bind_codes(nb::module_& module) {
   bind(module, "quantize", quantize);
   bind(module, "quantize_into", quantize_into);
+  bind(module, "global_scale", global_scale);
   bind(module, "dequantize", dequantize);
   bind(module, "fp8_quant", fp8_quant);
   bind(module, "fp8_quant_blockwise", fp8_quant_blockwise);

@@ -5,33 +5,15 @@
 #include <halquant/halquant.h>
 #include <nanobind/nanobind.h>
 
-#include <array>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
 
+#include "tables.h"
+
 namespace halquant::python {
 
 namespace nb = nanobind;
-
-// Stands for every dtype that the C ABI has no name for.
-inline constexpr hq_dtype kForeignDType = 0;
-
-struct DType {
-  hq_dtype code;
-  const char* name;  // In PyTorch, and in NumPy or ml_dtypes.
-};
-
-inline constexpr std::array<DType, 8> kDTypes{{
-    {HQ_F32, "float32"},
-    {HQ_BF16, "bfloat16"},
-    {HQ_F16, "float16"},
-    {HQ_E4M3, "float8_e4m3fn"},
-    {HQ_E5M2, "float8_e5m2"},
-    {HQ_HIF8, "uint8"},
-    {HQ_INT8, "int8"},
-    {HQ_INT32, "int32"},
-}};
 
 struct View {
   hq_tensor tensor{};

@@ -3,6 +3,7 @@
 #include "openmp.h"
 #include "operators.h"
 #include "single.h"
+#include "tables.h"
 
 NB_MODULE(_native, module) {
   // PyTorch's dispatcher keeps the functions until the process ends, which is no leak.
@@ -11,6 +12,7 @@ NB_MODULE(_native, module) {
   module.def("to_float", halquant::python::to_float);
   module.def("release_openmp_threads", halquant::python::release_openmp_threads,
              nanobind::call_guard<nanobind::gil_scoped_release>());
+  halquant::python::bind_tables(module);
   halquant::python::bind_codes(module);
   halquant::python::bind_fake_quantization(module);
 }

@@ -7,10 +7,16 @@ class NumPy final : public Framework {
  public:
   NumPy() {
     nb::module_::import_("ml_dtypes");  // It teaches NumPy the names of bf16 and FP8.
-    for (const DType& dtype : kDTypes) {
-      const nb::object object = module_.attr("dtype")(dtype.name);
-      codes_[object] = dtype.code;
-      dtypes_[nb::int_(dtype.code)] = object;
+    const nb::object make_dtype = module_.attr("dtype");
+    for (const hq::DTypeInfo& dtype : hq::kDTypes) {
+      dtypes_[nb::int_(dtype.id)] = make_dtype(numpy_name(dtype));
+      codes_.attr("setdefault")(make_dtype(numpy_name(dtype)), dtype.id);
+      // How halquant/_checks.py stands in for a tensor of a dtype that NumPy lacks.
+      if (std::string_view(numpy_name(dtype)) != dtype.torch_name) {
+        nb::list fields;
+        fields.append(nb::make_tuple(dtype.torch_name, "uint8"));
+        codes_[make_dtype(fields)] = dtype.id;
+      }
     }
   }
 

@@ -4,7 +4,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "cpu/float_mode.h"
+#include "runtime/src/cpu/float_mode.h"
 
 namespace halquant::python {
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "dlpack_exchange.h"
 #include "framework.h"
@@ -12,7 +13,9 @@ namespace {
 class Torch final : public Framework {
  public:
   Torch() {
-    for (size_t n = 0; n < kDTypes.size(); n++) dtypes_[n] = module_.attr(kDTypes[n].name);
+    for (const hq::DTypeInfo& dtype : hq::kDTypes) {
+      dtypes_.at(dtype.id) = module_.attr(dtype.torch_name);
+    }
   }
 
   View view(const char* name, nb::handle array) const override {
@@ -36,8 +39,7 @@ class Torch final : public Framework {
   }
 
   nb::object allocate(hq_tensor& tensor, nb::handle neighbour) const override {
-    const auto index = std::ranges::find(kDTypes, tensor.dtype, &DType::code) - kDTypes.begin();
-    const nb::object& dtype = dtypes_.at(index);
+    const nb::object& dtype = dtypes_.at(tensor.dtype);
     const nb::object sizes = dimensions_tuple(tensor.sizes, tensor.rank);
     const nb::object strides = dimensions_tuple(tensor.strides, tensor.rank);
     const nb::handle shortcut = allocation_shortcut(tensor.device);
@@ -84,8 +86,8 @@ class Torch final : public Framework {
 
  private:
   hq_dtype code_of(nb::handle dtype) const {
-    for (size_t n = 0; n < kDTypes.size(); n++) {
-      if (dtypes_[n].is(dtype)) return kDTypes[n].code;
+    for (const hq::DTypeInfo& known : hq::kDTypes) {
+      if (dtypes_[known.id].is(dtype)) return known.id;
     }
     return kForeignDType;
   }
@@ -163,7 +165,7 @@ class Torch final : public Framework {
   nb::object raw_delete_ = nb::getattr(core_, "_cuda_cudaCachingAllocator_raw_delete", nb::none());
   nb::object increment_version_ = module_.attr("autograd").attr("graph").attr("increment_version");
   bool has_openmp_ = nb::cast<bool>(module_.attr("backends").attr("openmp").attr("is_available")());
-  std::array<nb::object, kDTypes.size()> dtypes_;
+  std::array<nb::object, std::size(hq::kDTypes) + 1> dtypes_;  // By number.
 };
 
 }  // namespace

@@ -22,17 +22,25 @@ class Case:
     reference: Callable
     keywords: dict = field(default_factory=dict)
     gradients: int = 0  # How many of the first arguments get one.
+    named: str | None = None  # The keyword that the last argument is passed by.
+    needs_whole_rows: bool = False
+    measures_tensor: bool = False
 
     def arguments(self, device="cpu", rows=6, columns=192, dtype=torch.bfloat16):
         matrix = (torch.randn(rows, columns) * 3).to(dtype)
         return map_tensors(lambda tensor: tensor.to(device), self.make(matrix))
 
+    def _call(self, function, arguments):
+        if self.named:
+            return function(*arguments[:-1], **{self.named: arguments[-1]}, **self.keywords)
+        return function(*arguments, **self.keywords)
+
     def __call__(self, *arguments):
-        return getattr(halquant, self.name)(*arguments, **self.keywords)
+        return self._call(getattr(halquant, self.name), arguments)
 
     def expected(self, *arguments):
         on_cpu = map_tensors(lambda tensor: tensor.detach().cpu(), arguments)
-        return self.reference(*on_cpu, **self.keywords)
+        return self._call(self.reference, on_cpu)
 
 
 def steps(*shape):
@@ -73,8 +81,14 @@ def twins(name, make, results, gradients, **keywords):
     ]
 
 
-def dynamic(name, make, **keywords):
-    return Case(name, make, getattr(formulas, name), keywords)
+def dynamic(name, make, named=None, needs_whole_rows=False, measures_tensor=False, **keywords):
+    reference = getattr(formulas, name)
+    return Case(name, make, reference, keywords, 0, named, needs_whole_rows, measures_tensor)
+
+
+def swizzled_nvfp4(x):
+    g = formulas.global_scale(x)
+    return *formulas.quantize(x, "nvfp4", global_scale=g, scale_layout="swizzled"), g
 
 
 def rms_norm(x):
@@ -85,13 +99,27 @@ def rms_norm(x):
 
 affine_results = static_formulas.per_channel_affine
 LEVELS = {"eps": 0.15, "min_v": -7.0, "max_v": 9.0}
+ROWS = {"needs_whole_rows": True}
 CASES = [
-    dynamic("quantize", lambda x: (x,)),
-    dynamic("quantize", lambda x: (x, "hif8", "row", "multiply", 8.0), scale_max=12),
+    dynamic("quantize", lambda x: (x,), **ROWS),
+    dynamic("quantize", lambda x: (x, "hif8", "row", "multiply", 8.0), scale_max=12, **ROWS),
     dynamic("quantize", lambda x: (x, "e5m2", (1, 128), "pow2"), scale_layout="deepgemm"),
     dynamic("quantize", lambda x: (x, "e4m3", (128, 128)), scale_layout="scaled_mm"),
+    dynamic("quantize", lambda x: (x, "int8", "tensor", "multiply"), measures_tensor=True),
+    dynamic("quantize", lambda x: (x, "e5m2", steps()), named="scale"),
+    dynamic("quantize", lambda x: (x, "mxfp8", None, "floor"), scale_layout="swizzled", **ROWS),
+    dynamic("quantize", lambda x: (x, "nvfp4", steps(1) * 900), named="global_scale"),
+    dynamic("quantize", lambda x: (x, "int4", (1, 64))),
+    dynamic("global_scale", lambda x: (x,), measures_tensor=True),
+    dynamic("dequantize", lambda x: formulas.quantize(x, "mxfp4")),
+    dynamic("dequantize", swizzled_nvfp4, named="global_scale", scale_layout="swizzled", **ROWS),
+    dynamic(
+        "dequantize", lambda x: (*formulas.quantize(x, "int4", (1, 32)), (1, 32)), format="int4"
+    ),
     dynamic("dequantize", formulas.quantize),
-    dynamic("dequantize", lambda x: formulas.quantize(x, "hif8"), format="hif8"),
+    dynamic(
+        "dequantize", lambda x: (*formulas.quantize(x, "hif8", "tensor"), "tensor"), format="hif8"
+    ),
     dynamic(
         "dequantize",
         lambda x: (
@@ -100,18 +128,19 @@ CASES = [
             torch.float16,
         ),
     ),
-    dynamic("fp8_quant", lambda x: (x,)),
+    dynamic("fp8_quant", lambda x: (x,), **ROWS),
     dynamic("fp8_quant_blockwise", lambda x: (x,)),
     dynamic("fp8_quant_blockwise", lambda x: (x,), using_ue8m0_scale=True),
     dynamic(
         "fp8_quant_blockwise", lambda x: (x, 8.0, True, False, False, False), output_type="e5m2"
     ),
     dynamic("fp8_quant_blockwise", lambda x: (x, 0.0, True, True, True, False, True, "128x128")),
-    Case("rms_norm_quant", rms_norm, static_formulas.rms_norm_quant),
+    Case("rms_norm_quant", rms_norm, static_formulas.rms_norm_quant, **ROWS),
     Case(
         "rms_norm_quant",
         lambda x: (x, steps(x.shape[1]), None, steps(), steps(1)),
         static_formulas.rms_norm_quant,
+        **ROWS,
     ),
     *twins("fake_quantize_per_channel_affine", per_channel_affine, affine_results, 1),
     *twins(

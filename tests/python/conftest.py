@@ -1,5 +1,10 @@
+import os
+
 import pytest
 import torch
+
+# Or Inductor compiles a probe, and starts a process to load it, for each of the CPU's vector sets.
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 

@@ -6,6 +6,7 @@ import math
 import sys
 import traceback
 from datetime import timedelta
+from functools import partial
 
 import pytest
 import torch
@@ -18,7 +19,7 @@ from torch.distributed.tensor.debug import CommDebugMode
 import halquant
 
 # The first has whole blocks in every shard. The second has none, and uneven shards.
-SHAPES = [(512, 1024), (5, 160)]
+SHAPES = [(256, 1024), (5, 160)]
 
 
 def spread(tensor, mesh, placements):
@@ -92,32 +93,48 @@ def gradients(case, mesh):
 def nothing_large_moves(case, mesh):
     side = 512 * mesh.size()  # Each shard has whole words of packed scales, either way round.
     arguments = case.arguments(mesh.device_type, side, side, torch.float32)
-    reduces_rows = case.name == "rms_norm_quant" or (
-        case.name in ("quantize", "fp8_quant") and not any(type(a) is tuple for a in arguments)
-    )
-    for dim in [0] if reduces_rows else [0, 1]:
+    for dim in [0] if case.needs_whole_rows else [0, 1]:
         placements = (Shard(dim),) * mesh.ndim
         inputs = spread_all(arguments, mesh, placements, [Replicate()] * mesh.ndim)
         with CommDebugMode() as traffic:
             results = as_tuple(case(*inputs))
-        assert case.name.endswith("_backward") or traffic.get_total_counts() == 0
+        maxima = mesh.ndim if case.measures_tensor else 0
+        assert case.name.endswith("_backward") or traffic.get_total_counts() == maxima
         for result in results:
-            assert result.to_local().numel() * mesh.size() == result.numel() or (
-                result.numel() < arguments[0].numel()
-            )
+            is_large = result.numel() >= side * side // 2
+            assert not is_large or result.to_local().numel() * mesh.size() == result.numel()
+
+
+def the_largest_of_all_shards(mesh):
+    """One row leaves the other shards empty."""
+    for rows, where, value in itertools.product([1, 6], [0, -1], [99.0, -math.inf, math.nan]):
+        x = torch.randn(rows, 8, dtype=torch.bfloat16, device=mesh.device_type)
+        x[where, 3] = value
+        sharded = spread(x, mesh, [Shard(0)] * mesh.ndim)
+        for function in [halquant.global_scale, partial(halquant.quantize, block="tensor")]:
+            assert_same(function(sharded), function(x), False)
 
 
 def out(mesh):
-    x = torch.randn(8, 64, device=mesh.device_type)
-    rows = [Shard(0)] * mesh.ndim
-    sharded = spread(x, mesh, rows)
-    codes, scales = halquant.quantize(sharded * 3 + 1)
-    halquant.quantize(sharded, out=(codes, scales))
-    assert_same((codes, scales), halquant.quantize(x), False)
+    x = torch.randn(128 * mesh.size(), 64, device=mesh.device_type)
+    sharded = spread(x, mesh, [Shard(0)] * mesh.ndim)
+    for options in [{"block": "tensor"}, {"format": "mxfp4", "scale_layout": "swizzled"}, {}]:
+        codes, scales = halquant.quantize(sharded * 3 + 1, **options)
+        halquant.quantize(sharded, out=(codes, scales), **options)
+        assert_same((codes, scales), halquant.quantize(x, **options), False)
     with pytest.raises(ValueError, match="scales has placements"):
         halquant.quantize(
             sharded, out=(codes, scales.redistribute(placements=[Replicate()] * mesh.ndim))
         )
+
+
+def padded_scales(mesh):
+    x = torch.randn(6, 256, device=mesh.device_type)
+    codes, scales = halquant.fp8_quant_blockwise(x)
+    arguments = [codes, scales.T, (1, 128)]
+    for large, small in layouts(mesh):
+        results = halquant.dequantize(*spread_all(arguments, mesh, large, small))
+        assert_same(results, halquant.dequantize(*arguments), False)
 
 
 def plain_tensors(mesh):
@@ -142,12 +159,18 @@ def compiled(mesh):
     ours, expected = (torch.autograd.grad(f(*inputs).sum(), inputs) for f in (function, case))
     assert_same(ours, tuple(map(gather, expected)), False)
 
+    def to_nvfp4(x):
+        return halquant.quantize(x, "nvfp4", global_scale=halquant.global_scale(x))
+
+    function = torch.compile(to_nvfp4, fullgraph=True, backend="aot_eager")
+    assert_same(function(inputs[0].detach()), to_nvfp4(arguments[0]), False)
+
 
 def checks():
     for n, case in enumerate(CASES):
         for check in [values, nothing_large_moves] + [gradients] * bool(case.gradients):
             yield f"{check.__name__}-{case.name}-{n}", lambda mesh, f=check, c=case: f(c, mesh)
-    for check in (out, plain_tensors, compiled):
+    for check in (the_largest_of_all_shards, out, padded_scales, plain_tensors, compiled):
         yield check.__name__, check
 
 

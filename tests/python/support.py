@@ -28,8 +28,18 @@ def bits(tensor):
     return tensor.detach().cpu().view(BITS[tensor.itemsize])
 
 
+def as_numpy_has_it(tensor):
+    return bits(tensor) if tensor.dtype == torch.float4_e2m1fn_x2 else tensor
+
+
 def to_numpy(tensor):
-    return bits(tensor).numpy().view(np.dtype(str(tensor.dtype).removeprefix("torch.")))
+    dtype = str(as_numpy_has_it(tensor).dtype).removeprefix("torch.")
+    return bits(tensor).numpy().view(dtype)
+
+
+def retyped(dtype):
+    """PyTorch cannot convert 4-bit codes, so the values are ones."""
+    return lambda tensor: torch.ones(tensor.shape, dtype=dtype)
 
 
 def to_torch(array):

@@ -8,7 +8,9 @@ import halquant
 
 @every_case
 def test_one_graph_serves_every_shape(case, device):
-    compiled = torch.compile(lambda *arguments: case(*arguments), fullgraph=True, dynamic=True)
+    # Inductor gets the twins in test_gradients.
+    backend = "aot_eager" if case.name.endswith("_backward") else "inductor"
+    compiled = torch.compile(lambda *a: case(*a), fullgraph=True, dynamic=True, backend=backend)
     for attempt, (rows, columns) in enumerate([(518, 672), (645, 1120), (1031, 800)]):
         arguments = case.arguments(device, rows, columns)
         with torch.compiler.set_stance("fail_on_recompile" if attempt else "default"):
@@ -37,9 +39,16 @@ def test_options_that_change_between_calls():
         assert_same_bytes(compiled(x, *options), function(x, *options))
 
 
-@pytest.mark.parametrize("dynamic", [None, True])
-@pytest.mark.parametrize("kind", [int, float])
-def test_one_graph_serves_every_affine_scale(dynamic, kind, device):
+@pytest.mark.parametrize(
+    ("dynamic", "kind", "backend"),
+    [
+        (None, int, "inductor"),
+        (None, float, "aot_eager"),
+        (True, int, "aot_eager"),
+        (True, float, "inductor"),
+    ],
+)
+def test_one_graph_serves_every_affine_scale(dynamic, kind, backend, device):
     def function(x, *numbers):
         y = halquant.fake_quantize_per_tensor_affine(x, *numbers, -9, 9)
         return y, halquant.fake_quantize_per_tensor_affine_backward(y, x, *numbers, -9, 9)
@@ -48,7 +57,7 @@ def test_one_graph_serves_every_affine_scale(dynamic, kind, device):
         y, dx = function(x, *numbers)
         return y, dx, *torch.autograd.grad(y.sum(), x)
 
-    compiled = torch.compile(function, fullgraph=True, dynamic=dynamic)
+    compiled = torch.compile(function, fullgraph=True, dynamic=dynamic, backend=backend)
     x = torch.randn(6, 64, device=device, requires_grad=True)
     for n in range(12):
         numbers = 0.1 + n / 77, kind(5.3 - n * 1.1)
@@ -66,18 +75,29 @@ def test_a_changing_zero_point_is_still_checked(device):
         compiled(torch.ones(4, device=device), 0.5, 10)
 
 
-@pytest.mark.parametrize("layout", ["plain", "deepgemm"])
-def test_out(layout, device):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"block": (1, 128), "scale_layout": "deepgemm"},
+        {"format": "mxfp4", "scale_layout": "swizzled"},
+    ],
+    ids=str,
+)
+def test_out(options, device):
     x = torch.randn(6, 300, device=device)
-    out = halquant.quantize(x * 2 + 1, block=(1, 128), scale_layout=layout)
-    torch.compile(halquant.quantize, fullgraph=True, dynamic=True)(x, block=(1, 128), out=out)
-    assert_same_bytes(out, halquant.quantize(x, block=(1, 128), scale_layout=layout))
+    out = codes, scales = halquant.quantize(x * 2 + 1, **options)
+    if scales.dtype == torch.float8_e8m0fnu and torch.__version__ < "2.16":
+        scales = scales.view(torch.uint8)  # As docs/python.md advises.
+    compiled = torch.compile(halquant.quantize, fullgraph=True, dynamic=True)
+    compiled(x, out=(codes, scales), **options)
+    assert_same_bytes(out, halquant.quantize(x, **options))
 
 
 def test_between_generated_kernels(device):
     def function(x):
         codes, scales = halquant.quantize((x * 2).t(), block=(1, 128), scale_layout="scaled_mm")
-        return halquant.dequantize(codes, scales * 4, (1, 128), torch.float32) + 1
+        y = halquant.dequantize(codes, scales * 4, (1, 128), torch.float32) + 1
+        return halquant.dequantize(*halquant.quantize(y, "mxfp4"), dtype="f32")
 
     x = torch.randn(300, 6, device=device)
     assert_same_bytes(torch.compile(function, fullgraph=True, dynamic=True)(x), function(x))

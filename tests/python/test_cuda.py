@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -9,6 +10,8 @@ from support import assert_same_bytes, map_tensors, run_python
 import halquant
 
 pytestmark = NEEDS_GPU
+
+BY_TENSOR = partial(halquant.quantize, block="tensor")
 
 
 def overwrite(arguments, replacements):
@@ -64,6 +67,35 @@ def test_a_compiled_layer_trains_in_graphs():
         torch.compiler.cudagraph_mark_step_begin()
         gradients = [torch.autograd.grad(run(x).sum(), parameters) for run in (compiled, layer)]
         torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-3)
+
+
+def test_a_compiled_round_trip_runs_in_graphs():
+    def function(x):
+        options = {"global_scale": halquant.global_scale(x), "scale_layout": "swizzled"}
+        y = halquant.dequantize(*halquant.quantize(x * 2, "nvfp4", **options), **options)
+        return *halquant.quantize(y, "mxfp4"), *halquant.quantize(y, block="tensor")
+
+    compiled = torch.compile(function, fullgraph=True, mode="reduce-overhead")
+    for _ in range(4):
+        x = torch.randn(130, 512)
+        torch.compiler.cudagraph_mark_step_begin()
+        assert_same_bytes(compiled(x.cuda()), function(x))
+
+
+@pytest.mark.parametrize("function", [halquant.global_scale, BY_TENSOR], ids=["global", "tensor"])
+def test_a_graph_keeps_the_workspace_of_a_measured_scale(function):
+    x, later = torch.zeros(300, 1024, device="cuda"), torch.randn(300, 1024)
+    before = torch.cuda.memory_allocated()
+    function(x)
+    assert torch.cuda.memory_allocated() == before
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = function(x)
+    bystanders = [torch.ones(128, device="cuda") for _ in range(64)]
+    x.copy_(later)
+    graph.replay()
+    assert_same_bytes(results, function(later))
+    assert torch.stack(bystanders).eq(1).all()
 
 
 def test_the_workspace_is_given_back():

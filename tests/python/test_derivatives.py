@@ -139,7 +139,8 @@ def as_function_of_floats(call, arguments):
     def function(*inputs):
         given = dict(zip(places, inputs, strict=True))
         results = call(*(given.get(n, value) for n, value in enumerate(arguments)))
-        return tuple(result.float() for result in as_tuple(results))
+        # PyTorch cannot convert 4-bit codes.
+        return tuple(r.float() for r in as_tuple(results) if r.dtype != torch.float4_e2m1fn_x2)
 
     return function, tuple(arguments[n] for n in places)
 
@@ -165,7 +166,8 @@ def test_a_fake_quantizer_has_the_derivatives_of_its_formula(case, way, device):
     assert_close(results, expected)
 
 
-@over([case for case in FAKE_QUANTIZERS if case.gradients])
+# The symmetric operators' derivatives are the same code as the asymmetric one's.
+@over([case for case in FAKE_QUANTIZERS if case.gradients and "_symmetric" not in case.name])
 @pytest.mark.parametrize("way", [grad, jvp, dual_numbers])
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 def test_compiled_transforms(case, way, backend):

@@ -25,10 +25,14 @@ def test_the_readme_quotes_examples_that_are_run():
     assert textwrap.indent(blocks["c"], "  ") in (ROOT / "tests/consumer/quantize.c").read_text()
 
 
-def test_dequantizing_transposed_scales():
-    [(_, code)] = code_blocks("docs/python.md")
-    exec(code, names := {})
-    torch.testing.assert_close(names["y"], names["x"], rtol=1 / 16, atol=1e-4)
+def test_the_examples_of_the_python_page():
+    """Each goes on from those before it, and `y` stands for `x` as nearly as its format can."""
+    blocks = [code for _, code in code_blocks("docs/python.md")]
+    names = {}
+    for code, error in zip(blocks, [0.15, 0.12, 0.04, 0.04], strict=True):
+        exec(code, names)
+        x, y = (torch.as_tensor(values).float() for values in (names["x"], names.pop("y")))
+        assert (y - x).norm() < error * x.norm()
 
 
 def test_the_signatures():

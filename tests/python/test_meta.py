@@ -6,7 +6,7 @@ import itertools
 import pytest
 import torch
 from cases import every_case, every_differentiable_case, wanting_gradients
-from support import as_tuple, each_tensor_replaced, map_tensors
+from support import as_tuple, each_tensor_replaced, map_tensors, retyped
 from torch._subclasses import FakeTensorMode
 
 import halquant
@@ -54,8 +54,10 @@ def test_gradients(case, without_values):
 
 
 SPOILERS = [
-    torch.Tensor.double,
-    lambda tensor: tensor.to(torch.float16),
+    retyped(torch.float64),
+    retyped(torch.float16),
+    retyped(torch.uint8),
+    lambda tensor: torch.zeros(tensor.shape, dtype=torch.float4_e2m1fn_x2),
     lambda tensor: tensor[None],
     lambda tensor: tensor.flatten()[0],
     lambda tensor: tensor.new_zeros(*tensor.shape[:-1], 7),
@@ -77,6 +79,11 @@ def test_a_wrong_option(without_values):
     x, steps = torch.ones(4, 8), torch.ones(4, 1)
     for call in [
         (halquant.quantize, x, "int8", (1, 128)),
+        (halquant.quantize, x, "mxfp4", (1, 16)),
+        (halquant.quantize, x[:, :7], "int4"),
+        (halquant.quantize, x, "nvfp4"),
+        (halquant.dequantize, *halquant.quantize(x, "int4")),
+        (halquant.dequantize, *halquant.quantize(x, "mxfp4"), (1, 1)),
         (halquant.fp8_quant_blockwise, x, -1.0),
         (halquant.qat_asymmetric_per_group, x, steps, steps, 0),
         (halquant.qat_asymmetric_per_group, x, steps, steps, 5),
@@ -86,12 +93,17 @@ def test_a_wrong_option(without_values):
         assert assert_same_outcome(without_values, *call) is ValueError
 
 
-def test_out(without_values):
+@pytest.mark.parametrize(
+    "options",
+    [{"block": (1, 128)}, {"block": "tensor"}, {"format": "mxfp4", "scale_layout": "swizzled"}],
+    ids=str,
+)
+def test_out(options, without_values):
     def into(x, *out):
-        return halquant.quantize(x, block=(1, 128), out=out)
+        return halquant.quantize(x, out=out, **options)
 
     x = torch.ones(4, 256)
-    arguments = [x, *halquant.quantize(x, block=(1, 128))]
+    arguments = [x, *halquant.quantize(x, **options)]
     for spoil in [torch.clone, *SPOILERS]:
         for spoiled in each_tensor_replaced(arguments, spoil):
             assert_same_outcome(without_values, into, *spoiled)
@@ -103,7 +115,7 @@ def test_a_meta_tensor_goes_only_with_meta_tensors(case, device):
     meta = map_tensors(lambda tensor: tensor.to("meta"), real)
     mixed = [
         *each_tensor_replaced(real, lambda tensor: tensor.to("meta")),
-        *each_tensor_replaced(meta, lambda tensor: torch.zeros_like(tensor, device=device)),
+        *each_tensor_replaced(meta, lambda tensor: torch.empty_like(tensor, device=device)),
     ]
     if len(mixed) == 2:
         assert as_tuple(case(*meta))[0].is_meta
@@ -124,14 +136,21 @@ def test_out_too(which):
 MATRICES = [(0, 0), (0, 5), (5, 0), (1, 1), (5, 129), (129, 640)]
 
 
-@pytest.mark.parametrize("shape", [(300,), *MATRICES, (2, 3, 130, 384)], ids=str)
+@pytest.mark.parametrize("shape", [(), (300,), *MATRICES, (2, 3, 130, 384)], ids=str)
 def test_the_layouts_of_quantize(shape, without_values):
-    for block, layout in itertools.product(
-        ["row", (1, 128), (128, 128)], ["plain", "scaled_mm", "deepgemm"]
+    blocks = ["row", (1, 128), (128, 128), "tensor"]
+    for (format, block), layout in itertools.product(
+        [*(("e4m3", block) for block in blocks), ("mxfp8", None), ("mxfp4", None), ("int4", None)],
+        ["plain", "scaled_mm", "deepgemm", "swizzled"],
     ):
-        assert_same_outcome(
-            without_values, halquant.quantize, torch.ones(shape), block=block, scale_layout=layout
-        )
+        arguments, options = (torch.ones(shape), format, block), {"scale_layout": layout}
+        outputs = assert_same_outcome(without_values, halquant.quantize, *arguments, **options)
+        if isinstance(outputs, list):
+            arguments = *halquant.quantize(*arguments, **options), block
+            [(_, restored, _)] = assert_same_outcome(
+                without_values, halquant.dequantize, *arguments, format=format, **options
+            )
+            assert restored == shape
 
 
 @pytest.mark.parametrize("shape", MATRICES, ids=str)

@@ -13,6 +13,7 @@ from cases import (
 from support import Recorder, as_tuple, assert_same_bytes, map_tensors
 
 import halquant
+import halquant.ops
 
 
 def assert_passes_opcheck(call):
@@ -20,9 +21,9 @@ def assert_passes_opcheck(call):
         call()
     ((operator, arguments),) = [call for call in recorder.calls if call[0].namespace == "halquant"]
     checks = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
-    # PyTorch's schema check does arithmetic on the inputs, which it cannot in FP8. The same
+    # PyTorch's schema check does arithmetic on the inputs, which it cannot in FP8 or FP4. The same
     # operator gets that check with codes in uint8.
-    if arguments[0].dtype != torch.float8_e4m3fn:
+    if not (arguments[0].is_floating_point() and arguments[0].itemsize == 1):
         checks.append("test_schema")
     results = torch.library.opcheck(operator, arguments, test_utils=checks)
     assert results == dict.fromkeys(checks, "SUCCESS")
@@ -93,15 +94,58 @@ def test_a_default_device_does_not_move_the_outputs():
 
 class RoundTrip(torch.nn.Module):
     def forward(self, x):
-        return halquant.dequantize(*halquant.quantize(x, block=(1, 128)), (1, 128))
+        x = halquant.dequantize(*halquant.quantize(x, block=(1, 128)), (1, 128))
+        x = halquant.dequantize(*halquant.quantize(x, "int4"))
+        # PyTorch saves no graph with a float4 tensor, so these codes are bytes.
+        out = [x.new_empty(x.shape[0], width, dtype=torch.uint8) for width in (100, 13)]
+        g = halquant.global_scale(x)
+        halquant.quantize(x, "nvfp4", global_scale=g, out=out)
+        return halquant.dequantize(*out, format="nvfp4", global_scale=g)
+
+
+class Swizzled(torch.nn.Module):
+    def forward(self, x):
+        return halquant.quantize(x, "mxfp4", scale_layout="swizzled")
+
+
+def exported(module, strict):
+    rows = {"x": {0: torch.export.Dim("rows")}}
+    return torch.export.export(module, (torch.randn(6, 200),), dynamic_shapes=rows, strict=strict)
 
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_export(strict, tmp_path):
-    rows = {"x": {0: torch.export.Dim("rows")}}
-    program = torch.export.export(
-        RoundTrip(), (torch.randn(6, 200),), dynamic_shapes=rows, strict=strict
-    )
-    torch.export.save(program, tmp_path / "saved.pt2")
-    x = torch.randn(9, 200)
+    x = torch.randn(139, 200)
+    assert_same_bytes(exported(Swizzled(), strict).module()(x), Swizzled()(x))
+    torch.export.save(exported(RoundTrip(), strict), tmp_path / "saved.pt2")
     assert_same_bytes(torch.export.load(tmp_path / "saved.pt2").module()(x), RoundTrip()(x))
+
+
+OPTIONS = (
+    "str format, int block_rows, int block_columns, int rule, float amax_floor, float? scale_max"
+)
+
+
+@pytest.mark.parametrize(
+    "released",
+    [
+        f"quantize(Tensor x, {OPTIONS}, int scale_layout) -> (Tensor, Tensor)",
+        f"quantize_into(Tensor x, Tensor(a!) codes, Tensor(b!) scales, {OPTIONS}) -> ()",
+        "dequantize(Tensor codes, Tensor scales, int block_rows, int block_columns, str dtype, "
+        "str? format) -> Tensor",
+    ],
+    ids=lambda schema: schema.partition("(")[0],
+)
+def test_a_schema_that_grew_still_fits_saved_graphs(released):
+    schema = getattr(torch.ops.halquant, released.partition("(")[0]).default._schema
+    assert schema.is_backward_compatible_with(torch._C.parse_schema(f"halquant::{released}"))
+
+
+def test_the_calls_of_a_saved_graph_mean_what_they_did():
+    x, operators = torch.randn(6, 200), torch.ops.halquant
+    expected = halquant.quantize(x, "e5m2", (1, 128), "pow2")
+    out = operators.quantize(x * 2, "e5m2", 1, 128, 2, 0.0, None, 0)
+    operators.quantize_into(x, *out, "e5m2", 1, 128, 2, 0.0, None)
+    assert_same_bytes(out, expected)
+    y = operators.dequantize(*out, 1, 128, "bf16", None)
+    assert_same_bytes(y, halquant.dequantize(*expected, (1, 128)))

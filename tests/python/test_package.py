@@ -1,8 +1,10 @@
+import doctest
 import inspect
 import subprocess
 import typing
 from importlib import metadata, resources
 
+import numpy
 import pytest
 import torch
 from cases import CASES
@@ -13,9 +15,11 @@ import halquant
 SYMMETRIC = "weight, scale, eps=0.0001, min_v=-128.0, max_v=127.0"
 ASYMMETRIC = "weight, scale, offset, group_size=128, bit=4, eps=0.0001, clip_val=0.99"
 SIGNATURES = {
-    "quantize": "x, format='e4m3', block='row', rule='divide', amax_floor=0.0, *, scale_max=None, "
-    "scale_layout='plain', out=None",
-    "dequantize": "codes, scales, block='row', dtype='bfloat16', *, format=None",
+    "quantize": "x, format='e4m3', block=None, rule=None, amax_floor=0.0, *, scale_max=None, "
+    "scale_layout='plain', scale=None, global_scale=None, out=None",
+    "dequantize": "codes, scales, block=None, dtype='bfloat16', *, format=None, global_scale=None, "
+    "scale_layout=None",
+    "global_scale": "x",
     "fp8_quant": "x",
     "fp8_quant_blockwise": "x, epsilon=0.0, input_transpose=False, output_scale_transpose=True, "
     "return_transpose_only=False, using_pow2_scale=True, using_ue8m0_scale=False, "
@@ -44,6 +48,14 @@ def test_signature_annotations_and_docstring(name):
     assert str(inspect.Signature(bare)) == f"({SIGNATURES[name]})"
     assert set(typing.get_type_hints(function)) == {*given, "return"}
     assert function.__doc__
+
+
+@pytest.mark.parametrize("name", ["quantize", "dequantize", "global_scale"])
+def test_the_examples_in_docstrings(name):
+    names, text = {"numpy": numpy, "halquant": halquant}, getattr(halquant, name).__doc__
+    examples = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert attempted and not failed
 
 
 def test_is_typed_and_has_the_version_of_its_runtime():

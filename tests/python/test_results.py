@@ -8,13 +8,22 @@ import numpy as np
 import pytest
 import torch
 from cases import every_case
-from support import as_tuple, assert_same_bytes, bits, map_tensors, to_numpy, to_torch
+from support import (
+    as_numpy_has_it,
+    as_tuple,
+    assert_same_bytes,
+    bits,
+    map_tensors,
+    to_numpy,
+    to_torch,
+)
 
 import halquant
 
 
-def through_numpy(case, arguments):
-    return tuple(map(to_torch, as_tuple(case(*arguments))))
+def assert_arrays_give(case, arguments, expected):
+    results = tuple(map(to_torch, as_tuple(case(*arguments))))
+    assert_same_bytes(results, tuple(map(as_numpy_has_it, as_tuple(expected))))
 
 
 @every_case
@@ -32,16 +41,14 @@ def test_tensors(case, dtype, device):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 def test_arrays(case, dtype):
     arguments = case.arguments(dtype=dtype)
-    results = through_numpy(case, map_tensors(to_numpy, arguments))
-    assert_same_bytes(results, case.expected(*arguments))
+    assert_arrays_give(case, map_tensors(to_numpy, arguments), case.expected(*arguments))
 
 
 @every_case
 def test_no_rows(case, device):
     arguments = case.arguments(device, rows=0)
     assert_same_bytes(case(*arguments), case.expected(*arguments))
-    results = through_numpy(case, map_tensors(to_numpy, arguments))
-    assert_same_bytes(results, case.expected(*arguments))
+    assert_arrays_give(case, map_tensors(to_numpy, arguments), case.expected(*arguments))
 
 
 def transposed(tensor):
@@ -49,11 +56,13 @@ def transposed(tensor):
 
 
 def sliced(tensor):
-    return torch.stack([tensor, tensor], -1)[..., 1]
+    return tensor[..., None].expand(*tensor.shape, 2).contiguous()[..., 1]
 
 
 def with_gaps_between_rows(tensor):
-    return torch.cat([tensor, tensor], -1)[..., tensor.shape[-1] :] if tensor.dim() else tensor
+    if tensor.dim() == 0:
+        return tensor
+    return tensor.new_empty(*tensor.shape[:-1], 2, tensor.shape[-1])[..., 1, :].copy_(tensor)
 
 
 def broadcast_columns(tensor):
@@ -72,7 +81,7 @@ def test_views(case, view, device):
     views = map_tensors(view, case.arguments(device))
     expected = case(*map_tensors(torch.Tensor.contiguous, views))
     assert_same_bytes(case(*views), expected)
-    assert_same_bytes(through_numpy(case, map_tensors(to_numpy, views)), expected)
+    assert_arrays_give(case, map_tensors(to_numpy, views), expected)
 
 
 def backwards_in_memory(array):
@@ -111,7 +120,7 @@ def byte_swapped(array):
 def test_views_that_only_numpy_has(case, view):
     arguments = case.arguments(dtype=torch.float32)
     views = map_tensors(lambda tensor: view(to_numpy(tensor)), arguments)
-    assert_same_bytes(through_numpy(case, views), case(*arguments))
+    assert_arrays_give(case, views, case(*arguments))
 
 
 def test_lazily_negated_tensor(device):

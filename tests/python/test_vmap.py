@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 from cases import every_case
-from support import as_tuple, assert_same_bytes, bits
+from support import Recorder, as_tuple, assert_same_bytes, bits
 
 import halquant
 
@@ -61,6 +61,33 @@ def test_the_batch_is_no_dimension_of_a_sample():
     assert_same_bytes(
         tuple(one[1] for one in torch.vmap(halquant.quantize)(x)), halquant.quantize(x[1])
     )
+
+
+@pytest.mark.parametrize(
+    ("options", "shape", "calls"),
+    [
+        ({"format": "mxfp4", "scale_layout": "swizzled"}, (5, 64), 1),
+        ({"format": "mxfp4", "scale_layout": "swizzled"}, (64,), 3),
+        ({"format": "int4"}, (64,), 1),
+        ({"scale": torch.tensor(0.3)}, (), 1),
+        ({"block": "tensor"}, (5, 64), 3),
+    ],
+    ids=str,
+)
+def test_a_batch_is_one_call_unless_its_samples_would_mix(options, shape, calls):
+    x = torch.randn(3, *shape)
+    with Recorder() as recorder:
+        results = torch.vmap(halquant.quantize)(x, **options)
+    each = [halquant.quantize(sample, **options) for sample in x]
+    assert_same_bytes(results, tuple(stacked(parts, 0) for parts in zip(*each, strict=True)))
+    assert sum(operator.namespace == "halquant" for operator, _ in recorder.calls) == calls
+
+
+def test_nested_batches_of_4_bit_vectors():
+    x = torch.randn(2, 3, 64)
+    nested = torch.vmap(torch.vmap(halquant.quantize))(x, format="mxfp4", scale_layout="swizzled")
+    codes, scales = halquant.quantize(x[:, :, None], "mxfp4", scale_layout="swizzled")
+    assert_same_bytes(nested, (codes[:, :, 0], scales))
 
 
 def test_out():

@@ -1,0 +1,39 @@
+// The end of an operator that quantizes: its options, outputs and workspace.
+#pragma once
+
+#include "call.h"
+
+namespace halquant::python {
+
+struct Quantized {
+  Array codes;
+  Array scales;
+};
+
+class Quantization {
+ public:
+  // `given` has the options, in the order of halquant/_options.py's quantization().
+  Quantization(Call& call, const nb::args& given);
+
+  // The options point into this.
+  Quantization(const Quantization&) = delete;
+  Quantization& operator=(const Quantization&) = delete;
+
+  Quantized allocate(const hq_tensor& values) const;
+
+  // Arrays of the caller's to write into.
+  Quantized outputs(nb::handle codes, nb::handle scales);
+
+  // With a workspace for `values`, if they need one.
+  const hq_quantize_options& options_for(const hq_tensor& values);
+
+ private:
+  Call& call_;
+  const hq::Format& format_;
+  Array scale_;
+  Array global_scale_;
+  Array workspace_{};
+  hq_quantize_options options_ = HQ_QUANTIZE_OPTIONS_INIT;
+};
+
+}  // namespace halquant::python
