@@ -47,14 +47,23 @@ halquant_family(encode OPERATOR encode INPUTS ${floats} OUTPUTS ${formats}
                 ascend any
                 cpu any
                 cuda any any_unaligned)
+halquant_family(quantize_tensor OPERATOR encode INPUTS ${floats} OUTPUTS ${formats}
+                PARAMETERS scaled=true
+                ascend any
+                cpu any
+                cuda any any_unaligned)
 halquant_family(maximum OPERATOR maximum INPUTS ${floats} OUTPUTS f32
                 ascend any
                 cpu any
                 cuda any any_unaligned)
-halquant_family(dequantize OPERATOR dequantize INPUTS ${formats} int4 OUTPUTS ${floats}
+halquant_family(dequantize OPERATOR dequantize INPUTS ${common_formats} int4 OUTPUTS ${floats}
                 ascend 128 any
                 cpu 32 any
                 cuda 64 any any_unaligned)
+halquant_family(dequantize OPERATOR dequantize INPUTS ${rare_formats} OUTPUTS ${floats}
+                ascend 128 any
+                cpu any
+                cuda any any_unaligned)
 halquant_family(dequantize_segments OPERATOR dequantize INPUTS ${segment_formats} OUTPUTS ${floats}
                 ascend 128
                 cpu 128

@@ -18,7 +18,6 @@
 
 #include "bench/harness/runner.h"
 #include "numerics/codecs.h"
-#include "numerics/scale_rule.h"
 
 namespace {
 
@@ -52,10 +51,10 @@ struct Plain {
     const Halide::Var i("i");
     const Halide::Var y("y");
     const Codecs codecs({.f16 = true, .rounding = true});
-    const Expr value = codecs.decode(DType::kBf16, x(i, y));
+    const Expr value = codecs.decode(HQ_BF16, x(i, y));
     Func codes("codes");
     if (task.block_rows == 0) {
-      codes(i, y) = codecs.encode(DType::kE4m3, value);
+      codes(i, y) = codecs.encode(HQ_E4M3, value);
       add_output(codes, columns, rows);
       return;
     }
@@ -66,16 +65,15 @@ struct Plain {
     largest(i, y) = Halide::cast<int16_t>(0);
     largest(i, y) = max(largest(i, y), magnitude(x(i * width + block.x, y * height + block.y)));
 
-    const Expr no = Halide::Internal::const_false();
-    const ScaleRule rule{no, no, 0.F, 448.F, false};
-    Func scaling("scaling");
-    const Expr amax = codecs.decode(DType::kBf16, Halide::reinterpret<uint16_t>(largest(i, y)));
-    scaling(i, y) = Halide::Tuple(rule.scaling(amax));
-    const Halide::Tuple own(scaling(i / width, y / height));
-    codes(i, y) =
-        codecs.encode(DType::kE4m3, rule.apply(value, own), is_nan(own[ScaleRule::kFactor]));
+    // The rule `multiply`.
+    const Expr amax = codecs.decode(HQ_BF16, Halide::reinterpret<uint16_t>(largest(i, y)));
+    Func factors("factors");
+    factors(i, y) = select(!is_finite_float(amax), from_bits(u32(kNanBits)), amax == 0.F, 1.F,
+                           min(448.F / amax, 0x1.FEp127F));
+    const Expr factor = factors(i / width, y / height);
+    codes(i, y) = codecs.encode(HQ_E4M3, value * factor, is_nan(factor));
     Func scales("scales");
-    scales(i, y) = scaling(i, y)[ScaleRule::kStoredScale];
+    scales(i, y) = 1.F / factors(i, y);
     add_output(codes, columns, rows);
     add_output(scales, columns / width, rows / height);
   }

@@ -54,7 +54,7 @@ Expr Codecs::encode_result(hq_dtype dtype, const Expr& value) const {
   if (dtype == HQ_HIF8) {
     return hardware_.hif8 ? convert(Conversion::kF32ToHif8, value) : encode_hif8(value, true);
   }
-  const bool has_high_half = dtype == HQ_E4M3 || dtype == HQ_E5M2;
+  const bool has_high_half = info(dtype).bits <= 8 && !info(dtype).is_integer();
   return encode(dtype, value, has_high_half ? magnitude(high_half(value)) > 0x7F80 : is_nan(value));
 }
 

@@ -62,7 +62,7 @@ class Dequantize : public KernelGenerator<Dequantize> {
                    address.offset(i, kSwizzleJumps), scales.bits(0, 0, 0, 0), Halide::UInt(8));
     Expr scale = codecs().decode(format.scales, bytes(i, b, y, z));
     if (format.has_global_scale()) {
-      const Expr divisor = only_number(global_scale, {HQ_F32});
+      const Expr divisor = only_f32(global_scale);
       const float limit = info(HQ_F32).largest;
       scale =
           plain_nan(codecs().clamp(scale / if_valid_global_scale(divisor, divisor), -limit, limit));

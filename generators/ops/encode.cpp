@@ -1,6 +1,6 @@
-// The saturating cast, under one factor for the whole tensor:
+// The saturating cast, by itself or with `scaled` under one factor for the whole tensor:
 //
-//   code = encode(x / factor), or encode(x * factor), or with no factor encode(x)
+//   code = encode(x), or encode(x / factor), or encode(x * factor)
 #include "numerics/divisor.h"
 #include "pipeline/kernel.h"
 
@@ -9,6 +9,8 @@ namespace {
 
 class Encode : public KernelGenerator<Encode> {
  public:
+  Halide::GeneratorParam<bool> scaled{"scaled", false};
+
   Input<bool> divides{"divides"};
   InputTensor x{"x", kDims};
   AnyTensor factor{"factor"};
@@ -21,31 +23,32 @@ class Encode : public KernelGenerator<Encode> {
   }
 
   void generate() {
-    const Func parameters = read_factor();
-    const Halide::Tuple parts(parameters(0, b, y, z));
-    const Expr value = codecs().decode(input.dtype(), padded(x)(i, b, y, z));
-    const Expr product = value * parts[kMultiplier];
-    // On a GPU a branch would hold back the loads, and cost more than a step that changes nothing.
-    const Expr scaled =
-        division_is_slow()
-            ? Divisor(parts[kDivisor], parts[kReciprocal]).divide(product, TinyQuotients::kSignOnly)
-            : uniform_select(divides, value / parts[kDivisor], product);
-
     Stages stages;
     stages.streamed = {x};
-    stages.parameters = {parameters};
-    stages.divides = true;
-    stages.elements = {define_elements(codes, codecs().encode_result(output.dtype(), scaled))};
+    const Expr value = codecs().decode(input.dtype(), padded(x)(i, b, y, z));
+    const Expr code = scaled ? codecs().encode_result(output.dtype(), scale(value, stages))
+                             : codecs().encode(output.dtype(), value);
+    stages.elements = {define_elements(codes, code)};
     Space covered = space();
-    covered.width = max(covered.width, 1);  // An empty tensor has a factor too.
+    if (scaled) covered.width = max(covered.width, 1);  // An empty tensor has a factor too.
     finish(*make_schedule(Pattern::kMap, covered), stages);
   }
 
  private:
   enum Part { kMultiplier, kDivisor, kReciprocal };
 
+  Expr scale(const Expr& value, Stages& stages) {
+    stages.parameters = {read_factor()};
+    stages.divides = true;
+    const Halide::Tuple parts(stages.parameters[0](0, b, y, z));
+    const Expr product = value * parts[kMultiplier];
+    if (!division_is_slow()) return uniform_select(divides, value / parts[kDivisor], product);
+    // On a GPU a branch would hold back the loads, and cost more than a step that changes nothing.
+    return Divisor(parts[kDivisor], parts[kReciprocal]).divide(product, TinyQuotients::kSignOnly);
+  }
+
   Func read_factor() {
-    const Expr given = select(factor.is_present(), plain_nan(only_number(factor, {HQ_F32})), 1.F);
+    const Expr given = plain_nan(only_f32(factor));
     const Expr divisor = select(divides, given, 1.F);
     std::vector<Expr> parts{select(divides, 1.F, given), divisor};
     if (division_is_slow()) parts.push_back(Divisor::reciprocal_of(divisor));

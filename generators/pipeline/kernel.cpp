@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "lowering/common/passes.h"
-#include "lowering/common/source_backend.h"
 
 namespace hq::gen {
 namespace {
@@ -68,6 +67,12 @@ Expr Kernel::only_number(AnyTensor& tensor, const std::vector<hq_dtype>& dtypes)
   });
 }
 
+Expr Kernel::only_f32(AnyTensor& tensor) {
+  set_layout(tensor.bits, kAnyStrides);
+  return from_bits(
+      load_if(Halide::Internal::const_true(), tensor.bits(0, 0, 0, 0), Halide::UInt(32)));
+}
+
 Expr Kernel::decode_any(AnyTensor& tensor, const std::vector<hq_dtype>& dtypes,
                         const std::function<Expr(const Expr&, Halide::Type)>& load) const {
   set_layout(tensor.bits, kAnyStrides);
@@ -96,6 +101,7 @@ std::unique_ptr<Schedule> Kernel::make_schedule(Pattern pattern, const Space& co
                                 .size_class = {max_width, aligned},
                                 .target = halide_target(),
                                 .input_bytes = storage_type(input.dtype()).bytes(),
+                                .encodes_nibbles = is_paired(output.dtype()),
                                 .widens_bf16 = input.dtype() == HQ_BF16,
                                 .encodes_in_bytes = Codecs::works_in_bytes(output.dtype()),
                                 .knobs = knobs_};

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lowering/common/markers.h"
+#include "lowering/common/source_backend.h"
 #include "numerics/codecs.h"
 #include "pipeline/arguments.h"
 #include "schedules/schedule.h"
@@ -41,6 +42,7 @@ class Kernel {
   virtual ~Kernel() = default;
 
   Codecs codecs() const;
+  bool on_cpu() const { return source_backend == nullptr && !on_cuda(); }
   bool division_is_slow() const { return on_cuda(); }
 
   Space space() const { return {width, values.blocks, values.rows, batch}; }
@@ -62,6 +64,9 @@ class Kernel {
   Expr number(AnyTensor& tensor, const std::vector<hq_dtype>& dtypes, const Expr& exists,
               const Expr& offset = {}) const;
   Expr only_number(AnyTensor& tensor, const std::vector<hq_dtype>& dtypes) const;
+
+  // The same for an f32 that is always there, with no test to hold back its load.
+  static Expr only_f32(AnyTensor& tensor);
 
   // An output in the dtype that `output` names, laid out as the input is.
   Func define_elements(OutputTensor& tensor, const Expr& bits, const Expr& wanted) const;

@@ -50,8 +50,11 @@ Expr Quantizer::encode(const Func& values, const Scoped& scaling) const {
   const int columns = schedule_.columns_per_maximum();
   const Halide::Tuple block = at(scaling, columns > 0 ? i / columns : 0, y, y / kTileSide);
   const Expr value = kernel_.codecs().decode(kernel_.input.dtype(), values(i, b, y, z));
-  return kernel_.codecs().encode(format_.codes, scaler_->apply(value, block),
-                                 scaler_->is_nan_block(block));
+  const Expr scaled = scaler_->apply(value, block);
+  // Only a NaN factor makes a NaN. One test of it serves a whole block, but a CPU's vector is as
+  // long as a segment, or longer.
+  if (columns > 0 && kernel_.on_cpu()) return kernel_.codecs().encode_result(format_.codes, scaled);
+  return kernel_.codecs().encode(format_.codes, scaled, is_nan(block[Scaler::kFactor]));
 }
 
 void Quantizer::store(const QuantizedOutputs& outputs, const Expr& codes, const Scoped& scaling,
@@ -106,18 +109,16 @@ void Quantizer::store_scales(const QuantizedOutputs& outputs, const Scoped& scal
   stages_.statistics.push_back({line, packed});
 }
 
-// Where a schedule repeats a segment's maximum, the first repeat is stored. Padding is the byte 0.
+// Where a schedule repeats a segment's maximum, the first repeat is stored. Padding is the byte 0,
+// which is also the scale of the zeros around the values.
 void Quantizer::store_segment_scales(const QuantizedOutputs& outputs, const Scoped& scaling) {
   const int columns = schedule_.columns_per_maximum();
   const int repeats = segment_width(format_) / columns;
-  const auto reaches = [&](const Extent& extent) {
-    return y < extent.rows && i * columns < kernel_.columns_of(extent, b);
-  };
-  const Expr scale = select(reaches(kernel_.values), at(scaling, i, y, y)[Scaler::kScale], u32(0));
+  const Expr wanted = i % repeats == 0 && y < outputs.extent.rows &&
+                      i * columns < kernel_.columns_of(outputs.extent, b);
   OutputTensor& scales = *outputs.scales;
-  scales(i, b, y, z) =
-      store_if_at(i % repeats == 0 && reaches(outputs.extent),
-                  outputs.address.offset(i / repeats, kSwizzleJumps), cast(scales.type(), scale));
+  scales(i, b, y, z) = store_if_at(wanted, outputs.address.offset(i / repeats, kSwizzleJumps),
+                                   cast<uint8_t>(at(scaling, i, y, y)[Scaler::kScale]));
   set_layout(scales, kAnyStrides);
   stages_.statistics.push_back({Scope::kRow, scales});
 }

@@ -9,6 +9,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "pipeline/kernel.h"
 #include "pipeline/scale.h"
@@ -17,8 +18,8 @@ namespace hq::gen {
 
 // The codes and scales of one orientation.
 struct QuantizedOutputs {
-  explicit QuantizedOutputs(const std::string& name_suffix)
-      : suffix(name_suffix),
+  explicit QuantizedOutputs(std::string name_suffix)
+      : suffix(std::move(name_suffix)),
         extent("scales" + suffix),
         address("scales" + suffix),
         packed_extent("packed" + suffix),

@@ -115,25 +115,19 @@ class TwoLevelScaler : public Scaler {
   TwoLevelScaler(const Kernel& kernel, const Format& format, ScaleOptions& options)
       : codecs_(kernel.codecs()),
         format_(format),
-        global_scale_(kernel.only_number(options.global_scale, {HQ_F32})) {}
+        global_scale_(Kernel::only_f32(options.global_scale)) {}
 
   std::vector<Expr> scaling(const Expr& amax) const override {
     const Expr wanted = amax * (global_scale_ * (1.F / format_.scale_max));
     const Expr scale = codecs_.encode(format_.scales, wanted, Halide::Internal::const_false());
     const Expr inverse = if_valid_global_scale(global_scale_, 1.F / global_scale_);
-    const Expr factor =
-        at_most(1.F / (codecs_.decode(format_.scales, scale) * inverse), kLargestFloat);
-    const Expr is_bad = is_nan_or_infinite(amax) || is_nan(factor);
-    return {nan_if(is_bad, factor), select(is_bad, u32(0x7F), cast<uint32_t>(scale)),
-            cast<uint16_t>(is_bad)};
+    const Expr step = codecs_.decode(format_.scales, scale) * inverse;
+    const Expr is_bad = is_nan_or_infinite(amax) || is_nan(step);
+    return {nan_if(is_bad, at_most(1.F / step, kLargestFloat)),
+            select(amax == 0.F, u32(0), is_bad, u32(0x7F), cast<uint32_t>(scale))};
   }
 
-  // A CPU's vector holds several of these blocks, and its codes are worked out in 16 bits.
-  Expr is_nan_block(const Tuple& scaling) const override { return scaling[kIsNan] != 0; }
-
  private:
-  enum MoreParts { kIsNan = kScale + 1 };
-
   Codecs codecs_;
   const Format& format_;
   Expr global_scale_;

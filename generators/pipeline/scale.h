@@ -31,7 +31,6 @@ class Scaler {
   virtual Expr apply(const Expr& value, const Halide::Tuple& scaling) const {
     return value * scaling[kFactor];
   }
-  virtual Expr is_nan_block(const Halide::Tuple& scaling) const { return is_nan(scaling[kFactor]); }
 };
 
 // Whether a kernel can take the rule `divide`. One that cannot is smaller.

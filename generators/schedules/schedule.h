@@ -117,6 +117,7 @@ struct ScheduleRequest {
   SizeClass size_class;
   Halide::Target target;
   int input_bytes;  // Of an element of the large inputs.
+  bool encodes_nibbles;
   bool widens_bf16;
   bool encodes_in_bytes;
   std::shared_ptr<Knobs> knobs;

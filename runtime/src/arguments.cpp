@@ -54,11 +54,10 @@ void check_shape(const char* name, const hq_tensor& tensor, const Shape& expecte
   }
 }
 
-const hq_tensor& check_is_number(const char* name, const hq_tensor& tensor) {
+void check_is_number(const char* name, const hq_tensor& tensor) {
   if (std::count(tensor.sizes, tensor.sizes + tensor.rank, 1) != tensor.rank) {
     fail(HQ_ERROR_VALUE, name, " has shape ", Shape(tensor), "; it must have one element");
   }
-  return tensor;
 }
 
 void check_finite(const char* name, float value) {

@@ -41,7 +41,7 @@ void check_dtype(const char* name, hq_dtype dtype, std::span<const hq_dtype> all
 void check_format(const char* name, hq_dtype format, std::span<const hq_dtype> allowed);
 void check_rank(const char* name, const hq_tensor& tensor, int least, int most = HQ_MAX_RANK);
 void check_shape(const char* name, const hq_tensor& tensor, const Shape& expected);
-const hq_tensor& check_is_number(const char* name, const hq_tensor& tensor);
+void check_is_number(const char* name, const hq_tensor& tensor);
 void check_finite(const char* name, float value);
 void check_finite_and_not_negative(const char* name, float value);
 void check_reserved(const char* name, int32_t value);
@@ -88,7 +88,8 @@ class Arguments {
   // A tensor with one element, of any rank.
   const hq_tensor& number(const char* name, const hq_tensor* tensor,
                           std::span<const hq_dtype> allowed) {
-    return check_is_number(name, input(name, tensor, allowed, Layout::kAny));
+    check_is_number(name, input(name, tensor, allowed, Layout::kAny));
+    return *tensor;
   }
 
   // Scratch memory of at least `size` floats. With 0 it may be NULL.

@@ -17,11 +17,11 @@ namespace hq {
 struct DTypeInfo {
   static constexpr int kInteger = -1;
 
-  hq_dtype id;
   const char* name;
   const char* torch_name;  // NumPy has the same, but for pairs, which are uint8 there.
-  int bits;                // Of one number.
-  int mantissa_bits;       // kInteger for an integer.
+  hq_dtype id;
+  int bits;           // Of one number.
+  int mantissa_bits;  // kInteger for an integer.
   float largest;
 
   constexpr bool is_integer() const { return mantissa_bits == kInteger; }
@@ -32,17 +32,17 @@ struct DTypeInfo {
 
 // In the order of their numbers.
 inline constexpr DTypeInfo kDTypes[] = {
-    {HQ_F32, "f32", "float32", 32, 23, 0x1.FFFFFEp127F},
-    {HQ_F16, "f16", "float16", 16, 10, 65504},
-    {HQ_BF16, "bf16", "bfloat16", 16, 7, 0x1.FEp127F},
-    {HQ_E4M3, "e4m3", "float8_e4m3fn", 8, 3, 448},
-    {HQ_E5M2, "e5m2", "float8_e5m2", 8, 2, 57344},
-    {HQ_HIF8, "hif8", "uint8", 8, 3, 32768},
-    {HQ_INT8, "int8", "int8", 8, DTypeInfo::kInteger, 127},
-    {HQ_INT32, "int32", "int32", 32, DTypeInfo::kInteger, 0x1p31F},
-    {HQ_E8M0, "e8m0", "float8_e8m0fnu", 8, 0, 0x1p127F},
-    {HQ_E2M1X2, "e2m1x2", "float4_e2m1fn_x2", 4, 1, 6},
-    {HQ_INT4X2, "int4x2", "uint8", 4, DTypeInfo::kInteger, 7},
+    {"f32", "float32", HQ_F32, 32, 23, 0x1.FFFFFEp127F},
+    {"f16", "float16", HQ_F16, 16, 10, 65504},
+    {"bf16", "bfloat16", HQ_BF16, 16, 7, 0x1.FEp127F},
+    {"e4m3", "float8_e4m3fn", HQ_E4M3, 8, 3, 448},
+    {"e5m2", "float8_e5m2", HQ_E5M2, 8, 2, 57344},
+    {"hif8", "uint8", HQ_HIF8, 8, 3, 32768},
+    {"int8", "int8", HQ_INT8, 8, DTypeInfo::kInteger, 127},
+    {"int32", "int32", HQ_INT32, 32, DTypeInfo::kInteger, 0x1p31F},
+    {"e8m0", "float8_e8m0fnu", HQ_E8M0, 8, 0, 0x1p127F},
+    {"e2m1x2", "float4_e2m1fn_x2", HQ_E2M1X2, 4, 1, 6},
+    {"int4x2", "uint8", HQ_INT4X2, 4, DTypeInfo::kInteger, 7},
 };
 
 // NULL for an unknown dtype.
@@ -72,8 +72,8 @@ enum class Scaling {
 inline constexpr hq_dtype kDTypeOfValues = 0;
 
 struct Format {
-  hq_format id;
   const char* name;
+  hq_format id;
   hq_dtype codes;
   hq_dtype scales;
   Scaling scaling;
@@ -95,21 +95,21 @@ struct Format {
 
 // clang-format off
 inline constexpr Format kFormats[] = {
-    {HQ_E4M3, "e4m3", HQ_E4M3, HQ_F32, Scaling::kQuotient, 448,
+    {"e4m3", HQ_E4M3, HQ_E4M3, HQ_F32, Scaling::kQuotient, 448,
      {kWholeRow, k1x128, kTile, kWholeTensor}, {HQ_RULE_DIVIDE, HQ_RULE_MULTIPLY, HQ_RULE_POW2}},
-    {HQ_E5M2, "e5m2", HQ_E5M2, HQ_F32, Scaling::kQuotient, 57344,
+    {"e5m2", HQ_E5M2, HQ_E5M2, HQ_F32, Scaling::kQuotient, 57344,
      {kWholeRow, k1x128, kTile, kWholeTensor}, {HQ_RULE_DIVIDE, HQ_RULE_MULTIPLY, HQ_RULE_POW2}},
-    {HQ_HIF8, "hif8", HQ_HIF8, HQ_F32, Scaling::kQuotient, 15,  // It is precise only near 1.
+    {"hif8", HQ_HIF8, HQ_HIF8, HQ_F32, Scaling::kQuotient, 15,  // It is precise only near 1.
      {kWholeRow, kWholeTensor}, {HQ_RULE_DIVIDE, HQ_RULE_MULTIPLY, HQ_RULE_POW2}},
-    {HQ_INT8, "int8", HQ_INT8, HQ_F32, Scaling::kQuotient, 127,
+    {"int8", HQ_INT8, HQ_INT8, HQ_F32, Scaling::kQuotient, 127,
      {kWholeRow, kWholeTensor}, {HQ_RULE_DIVIDE, HQ_RULE_MULTIPLY, HQ_RULE_POW2}},
-    {HQ_MXFP8, "mxfp8", HQ_E4M3, HQ_E8M0, Scaling::kExponent, 448,
+    {"mxfp8", HQ_MXFP8, HQ_E4M3, HQ_E8M0, Scaling::kExponent, 448,
      {{1, 32}}, {HQ_RULE_CEIL, HQ_RULE_EVEN, HQ_RULE_FLOOR}},
-    {HQ_MXFP4, "mxfp4", HQ_E2M1X2, HQ_E8M0, Scaling::kExponent, 6,
+    {"mxfp4", HQ_MXFP4, HQ_E2M1X2, HQ_E8M0, Scaling::kExponent, 6,
      {{1, 32}}, {HQ_RULE_EVEN, HQ_RULE_CEIL, HQ_RULE_FLOOR}},
-    {HQ_NVFP4, "nvfp4", HQ_E2M1X2, HQ_E4M3, Scaling::kTwoLevel, 6,
+    {"nvfp4", HQ_NVFP4, HQ_E2M1X2, HQ_E4M3, Scaling::kTwoLevel, 6,
      {{1, 16}}, {}},
-    {HQ_INT4, "int4", HQ_INT4X2, kDTypeOfValues, Scaling::kQuotient, 7.5,
+    {"int4", HQ_INT4, HQ_INT4X2, kDTypeOfValues, Scaling::kQuotient, 7.5,
      {k1x128, {1, 64}, {1, 32}}, {}},
 };
 // clang-format on

@@ -188,6 +188,7 @@ void Grid::merge_column_map() {
 }
 
 void Grid::merge_rows(hq_device_type device_type) {
+  keep_tiles_of_rows_whole();
   merge_from(kBlockDim);
   const bool more_blocks = size(kBlockDim) > size(kRowDim);
   if (grids_for(device_type).groups_blocks ? !more_blocks && size(kBlockDim) < kFullGroup
@@ -197,14 +198,10 @@ void Grid::merge_rows(hq_device_type device_type) {
   has_lone_blocks_ = device_type == HQ_CPU && size(kBlockDim) == 1;
 }
 
-// These kernels take neighbouring blocks together on every device.
-void Grid::merge_segments(hq_device_type device_type) {
-  keep_tiles_of_rows_whole();
-  merge_from(kBlockDim);
-  if (grids_for(device_type).groups_blocks &&
-      size(kBlockDim) < std::min(kFullGroup, size(kRowDim))) {
-    exchange_blocks_and_rows();
-  }
+// As a map, but a CPU's kernel takes its blocks in groups.
+void Grid::merge_segment_map(hq_device_type device_type) {
+  if (grids_for(device_type).groups_blocks) return merge_rows(device_type);
+  merge_map();
 }
 
 void Grid::merge_tiles() {

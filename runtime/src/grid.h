@@ -120,7 +120,7 @@ class Grid {
   void merge_map();
   void merge_column_map();
   void merge_rows(hq_device_type device_type);
-  void merge_segments(hq_device_type device_type);
+  void merge_segment_map(hq_device_type device_type);
   void merge_tiles();
 
   // For kernels that take several rows at a time: many blocks of few rows become many rows. A

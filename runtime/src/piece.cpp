@@ -40,7 +40,7 @@ Piece::Piece(const Grid& grid, const PieceSize& size, int64_t index) : width(nar
   int moved_dims = 0;
   for (; index > 0; moved_dims++) {
     const int64_t step = step_along(moved_dims, size);
-    const int64_t count = ceil_div(grid.size(moved_dims), step);
+    const int64_t count = std::max<int64_t>(ceil_div(grid.size(moved_dims), step), 1);
     origin[moved_dims] = index % count * step;
     index /= count;
   }

@@ -60,6 +60,9 @@ Expr prefix_length(const Expr& inside, const Expr& axis, int extent) {
   if (const auto* both = inside.as<ir::And>()) return min(length(both->a), length(both->b));
   if (const auto* bound = inside.as<ir::LE>()) return length(bound->a < bound->b + 1);
   if (const auto* bound = inside.as<ir::LT>()) {
+    if (const auto* larger = bound->a.as<ir::Max>()) {
+      return length(larger->a < bound->b && larger->b < bound->b);
+    }
     if (const auto* choice = bound->b.as<ir::Select>();
         choice != nullptr && changes(choice->condition, axis)) {
       const Expr otherwise = bound->a < choice->false_value;

@@ -226,7 +226,7 @@ class StatementLowering {
   void lower_nest(const Stmt& stmt) {
     Nest nest(stmt, tile_values_);
     for (Assignment& each : nest.assignments) {
-      each.value = memory_.simplify_reads(each.value, nest.shape);
+      each.value = memory_.simplify_indices(each.value, nest.shape);
     }
     // Single values are for a block's statistics. Elements one by one would be a missing schedule.
     if (nest.shape.count() == 1 && is_in_element_loop_) {

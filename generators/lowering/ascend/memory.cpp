@@ -78,7 +78,7 @@ void Memory::count_to(const std::string& loop, const Expr& extent) {
   if (const std::optional<int64_t> count = ir::as_const_int(extent)) extents_[loop] = *count;
 }
 
-Expr Memory::simplify_reads(const Expr& value, Shape whole) const {
+Expr Memory::simplify_indices(const Expr& value, Shape whole) const {
   std::map<std::string, int64_t> extents = extents_;
   extents[kRow.as<ir::Variable>()->name] = whole.rows;
   extents[kColumn.as<ir::Variable>()->name] = whole.columns;
@@ -97,7 +97,11 @@ Expr Memory::simplify_reads(const Expr& value, Shape whole) const {
     const Expr rest = ir::simplify(ir::simplify(first) % division->b);
     return ir::can_prove(rest + growth < division->b) ? first / division->b : Expr();
   };
-  return replace(value, [&](const Expr& part) -> Expr {
+  Expr result = value;
+  if (const ir::Call* store = as_marker(value, kStoreIf); store && store->args.size() > 2) {
+    result = store_if_at(store->args[0], replace(store->args[2], first_quotient), store->args[1]);
+  }
+  return replace(result, [&](const Expr& part) -> Expr {
     const auto* read = part.as<ir::Load>();
     if (read == nullptr || !is_stage(read->name)) return {};
     return ir::Load::make(read->type, read->name, replace(read->index, first_quotient), {}, {},

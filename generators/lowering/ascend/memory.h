@@ -26,7 +26,7 @@ class Memory {
   void count_to(const std::string& loop, const Expr& extent);
 
   // Halide does not always see that an index such as y / 128 is the same all over a tile.
-  Expr simplify_reads(const Expr& value, Shape whole) const;
+  Expr simplify_indices(const Expr& value, Shape whole) const;
 
   // The lanes of a stage at `index`, which must follow each other.
   Tile view(const std::string& stage, const Expr& index, Shape shape) const;

@@ -189,11 +189,12 @@ ir::Stmt replace_in_stores(const ir::Stmt& stmt,
   return StoreReplacer(replacement).mutate(stmt);
 }
 
-bool has_input_load(const Expr& value) {
+bool has_input_load(const Expr& value, int least_lanes) {
   bool found = false;
   replace(value, [&](const Expr& part) {
     const auto* load = part.as<ir::Load>();
-    found = found || (load != nullptr && load->param.defined());
+    found =
+        found || (load != nullptr && load->param.defined() && load->type.lanes() >= least_lanes);
     return Expr();
   });
   return found;

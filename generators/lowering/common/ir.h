@@ -71,7 +71,7 @@ ir::Stmt replace_in_stores(const ir::Stmt& stmt,
                            const std::function<Expr(const Expr&)>& replacement);
 
 // Masked, or lifted out of its mask because several masks share it.
-bool has_input_load(const Expr& value);
+bool has_input_load(const Expr& value, int least_lanes = 1);
 
 // Makes each store stand alone, for the back ends to rewrite: no vector is bound by a let, each
 // uniform_select() has become a branch around its store, and each also_store_if() a store of its

@@ -136,6 +136,9 @@ struct GpuChoices {
   // Accesses then share the work on their addresses, which each otherwise does behind its mask.
   // That takes fewer instructions and more registers.
   bool early_addresses = false;
+  // The outputs share all their loops, so the tests that Halide puts around each are always true.
+  // They would keep a thread's loads and registers apart.
+  bool drops_guards = false;
   std::optional<RowPrefetch> row_prefetch;
   std::optional<BlockPrefetch> block_prefetch;
 };

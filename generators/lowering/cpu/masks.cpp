@@ -86,17 +86,18 @@ class Wholeness {
   std::vector<Expr> conditions_;
 };
 
-Expr without_masks(const Expr& value, Wholeness& whole) {
+// A scalar load keeps its test, unless `scalars_too`.
+Expr without_masks(const Expr& value, Wholeness& whole, bool scalars_too = false) {
   return replace(value, [&](const Expr& part) {
     const std::optional<MaskedLoad> input = as_masked_load(part);
     if (!input) return Expr();
-    if (part.type().is_scalar()) return load(*input, input->index, input->inside);
+    if (part.type().is_scalar() && !scalars_too) return load(*input, input->index, input->inside);
     whole.require_last_lane(input->inside);
     return load(*input, input->index, all_lanes(part));
   });
 }
 
-// Drops the masks of all vectors in a loop. A mask never turns true again as a coordinate grows, so
+// Drops the masks in a loop. A mask never turns true again as a coordinate grows, so
 // they all hold if they hold in the last iteration.
 class InteriorLoop : public ir::IRMutator {
  public:
@@ -107,11 +108,11 @@ class InteriorLoop : public ir::IRMutator {
 
   Stmt visit(const ir::Store* original) override {
     const std::optional<MaskedStore> masked = as_masked_store(*original);
-    if (masked && masked->index.type().is_scalar()) return original;
     if (masked) whole.require_last_lane(masked->inside);
-    return store(*original, original->index,
-                 without_masks(masked ? masked->value : original->value, whole),
-                 original->predicate);
+    const Expr value = masked ? masked->value : original->value;
+    // A scalar within a vector's arithmetic is a parameter, whose mask may be a flag.
+    return store(*original, masked ? masked->index : original->index,
+                 without_masks(value, whole, value.type().is_scalar()), original->predicate);
   }
 
   Stmt visit(const ir::LetStmt* let) override {

@@ -115,6 +115,14 @@ Expr fused_shortfall(const Expr& left, const Expr& right, const Expr& other) {
   return kShortfall({left, right, other});
 }
 
+Expr low_bytes(const Expr& first, const Expr& second, const Expr& third, const Expr& fourth) {
+  // Each digit of `picks` is the place of a byte in the two words.
+  const auto permute = [](const Expr& left, const Expr& right, uint32_t picks) {
+    return marker(Halide::UInt(32), "llvm.nvvm.prmt", {left, right, u32(picks)});
+  };
+  return permute(permute(first, second, 0x40), permute(third, fourth, 0x40), 0x5410);
+}
+
 Expr multiply_add(const Expr& value, const Expr& factor, const Expr& addend) {
   return kExactMultiplyAdd({value, factor, addend});
 }

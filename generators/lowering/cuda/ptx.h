@@ -30,6 +30,9 @@ Expr unfused_product(const Expr& left, const Expr& right);
 Expr fused_excess(const Expr& left, const Expr& right, const Expr& other);
 Expr fused_shortfall(const Expr& left, const Expr& right, const Expr& other);
 
+// The low bytes of four uint32, as one.
+Expr low_bytes(const Expr& first, const Expr& second, const Expr& third, const Expr& fourth);
+
 // Lowers exact_multiply_add(). The PTX says so here too.
 Expr multiply_add(const Expr& value, const Expr& factor, const Expr& addend);
 

@@ -4,6 +4,7 @@
 #include "lowering/common/markers.h"
 #include "lowering/cuda/division.h"
 #include "lowering/cuda/ptx.h"
+#include "numerics/bits.h"
 
 namespace hq::gen {
 namespace {
@@ -57,6 +58,10 @@ class LaneOfNode : public ir::IRMutator {
       const Expr raised = marker(Halide::Float(32), "llvm.nvvm.fmax.nan.f", {args[0], args[1]});
       return marker(Halide::Float(32), "llvm.nvvm.fmin.nan.f", {raised, args[2]});
     }
+    // As an operand's modifier it is free. Halide's own is a comparison, a negation and a choice.
+    if (op->is_intrinsic(ir::Call::abs) && op->type.is_float()) {
+      return marker(Halide::Float(32), "llvm.fabs.f32", args);
+    }
     if (op->name == "sqrt_f32") return marker(Halide::Float(32), "llvm.nvvm.sqrt.rn.f", args);
     return ir::Call::make(op->type.element_of(), op->name, args, op->call_type);
   }
@@ -65,14 +70,19 @@ class LaneOfNode : public ir::IRMutator {
   int lane_;
 };
 
-// A product and a sum are one instruction, where a shift and an `or` are two.
+// A product and a sum are one instruction, where a shift and an `or` are two. The bytes are
+// gathered here, and LLVM then sees that storing them takes the word apart only to join it again.
 Scalarizer::Lanes packed(const Scalarizer::Lanes& nibbles) {
-  using Halide::cast;
+  const auto byte = [&](size_t n) {
+    if (2 * n >= nibbles.size()) return u32(0);
+    return cast<uint32_t>(nibbles[2 * n + 1]) * 16 + cast<uint32_t>(nibbles[2 * n]);
+  };
   Scalarizer::Lanes bytes;
-  for (size_t n = 0; n < nibbles.size(); n += 2) {
-    bytes.push_back(
-        cast<uint8_t>(opaque(cast<uint32_t>(nibbles[n + 1]) * 16 + cast<uint32_t>(nibbles[n]))));
+  for (size_t n = 0; n < nibbles.size() / 2; n += 4) {
+    const Expr word = low_bytes(byte(n), byte(n + 1), byte(n + 2), byte(n + 3));
+    for (int shift = 0; shift < 32; shift += 8) bytes.push_back(cast<uint8_t>(word >> shift));
   }
+  bytes.resize(nibbles.size() / 2);
   return bytes;
 }
 

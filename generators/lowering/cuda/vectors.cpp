@@ -278,6 +278,15 @@ Stmt fold_tall_grid(const ir::For& batch) {
                            body);
 }
 
+class Unguarding : public ir::IRMutator {
+  using IRMutator::visit;
+
+  Stmt visit(const ir::IfThenElse* guard) override {
+    if (guard->else_case.defined()) refuse("a guard has two sides", guard->condition);
+    return mutate(guard->then_case);
+  }
+};
+
 class KernelLowering : public ir::IRMutator {
  public:
   KernelLowering(Expr vectors_are_aligned, GpuChoices choices, PassCheck check)
@@ -288,8 +297,10 @@ class KernelLowering : public ir::IRMutator {
 
   Stmt visit(const ir::For* loop) override {
     if (!ir::is_gpu(loop->for_type)) return IRMutator::visit(loop);
-    const auto& [registers, early_addresses, rows, block] = choices_;
+    const auto& [registers, early_addresses, drops_guards, rows, block] = choices_;
     Stmt kernel = loop;
+    if (drops_guards)
+      kernel = check_.changed("dropping guards", kernel, Unguarding().mutate(kernel));
     if (block) kernel = check_.changed("prefetching", kernel, add_block_prefetch(kernel, *block));
     kernel = isolate_stores(fold_tall_grid(*kernel.as<ir::For>()));
     kernel = unswitch_loops(access_nibbles_as_bytes(kernel));

@@ -30,7 +30,7 @@ Expr as_wide_rounding(const Expr& part) {
 }  // namespace
 
 ir::Stmt tune_for_x86(const ir::Stmt& stmt, const Halide::Target& target) {
-  const ir::Stmt result = replace_in_stores(stmt, as_whole_load);
+  ir::Stmt result = replace_in_stores(stmt, as_whole_load);
   if (!target.has_feature(Halide::Target::AVX512_Skylake)) return result;
   return replace_in_stores(result, as_wide_rounding);
 }

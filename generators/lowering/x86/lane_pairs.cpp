@@ -158,7 +158,9 @@ class StorePairing : public ir::IRMutator {
   using IRMutator::visit;
 
   ir::Stmt visit(const ir::Store* store) override {
-    if (store->value.type().is_scalar()) return store;
+    // The parts of a block's scaling share their work only if they are left as they are.
+    const bool has_elements = store->param.defined() || has_input_load(store->value, 2);
+    if (store->value.type().is_scalar() || !has_elements) return store;
     const Expr value = is_wide(store->value) ? wide(*store) : narrow(store->value);
     return with_value(*store, value);
   }
@@ -175,7 +177,7 @@ class StorePairing : public ir::IRMutator {
   // The terms of a sum stay in registers, and its next step takes their even and odd lanes. LLVM
   // cancels that against the interleaving here.
   Expr wide(const ir::Store& store) {
-    if (store.param.defined() || !has_input_load(store.value)) return store.value;
+    if (store.param.defined()) return store.value;
     Pairing pairing(interleaved_, has_masks_);
     const std::vector<Expr> halves{pairing.half(store.value, 0), pairing.half(store.value, 1)};
     if (pairing.shuffles()) return store.value;

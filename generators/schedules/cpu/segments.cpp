@@ -6,14 +6,20 @@
 namespace hq::gen::cpu {
 namespace {
 
+// Halide makes shuffles of the loads in nested vectors. For an index that divides, it would gather.
+Func by_segments(Func func, const Var& column, int lanes, int width) {
+  if (width == lanes || width == 1) return func.vectorize(column);
+  const Var segment("segment");
+  return func.split(column, segment, column, width, kWhole).vectorize(column).vectorize(segment);
+}
+
 class SegmentSchedule : public CpuSchedule {
  protected:
   SegmentSchedule(const ScheduleRequest& request, const CpuChoices& choices)
       : CpuSchedule(request, choices),
         segment_width_(request.segment_width),
         segments_(kTileSide / segment_width_),
-        group_size_(
-            knobs_->get("group", std::max(2 * choices.float_lanes / segments_, 2), {2, 4, 8, 16})) {
+        group_size_(knobs_->get("group", choices.group, {4, 8, 16, 32})) {
     space_.blocks = round_up(space_.blocks, group_size_);
   }
 
@@ -21,7 +27,9 @@ class SegmentSchedule : public CpuSchedule {
     Func first = stages.elements[0];
     cover(first, space_);
     first.split(b, group, member, group_size_, kWhole).split(i, vector, lane, lanes_, kWhole);
-    first.vectorize(lane).unroll(vector).never_partition(member);
+    by_segments(first, lane, lanes_, std::min(segment_width_, lanes_))
+        .unroll(vector)
+        .never_partition(member);
     prefetch_inputs(stages, input_distance);
     prefetch_output(first, output_ahead());
     return first;
@@ -43,7 +51,7 @@ class SegmentMapSchedule : public SegmentSchedule {
 
   void apply(const Stages& stages) override {
     const Func first = by_groups(stages, input_ahead());
-    per_group(stages.gathered, first, segments_).unroll(i);
+    per_group(stages.gathered, first, segments_).unroll(i).never_partition(b);
     for (const Func& func : stages.parameters) {
       per_group(func, first, segments_).vectorize(i).vectorize(b);
     }
@@ -79,7 +87,8 @@ class SegmentMaximumSchedule : public SegmentSchedule {
     }
     for (Scoped output : stages.statistics) {
       cover(output.func, {segments_, space_.blocks, space_.rows, space_.batch});
-      output.func.split(b, group, member, group_size_, kWhole).unroll(i).compute_with(first, group);
+      output.func.split(b, group, member, group_size_, kWhole).unroll(i).never_partition(member);
+      output.func.compute_with(first, group);
     }
   }
 
@@ -95,8 +104,8 @@ class SegmentMaximumSchedule : public SegmentSchedule {
       } else {
         per_group(levels_[n], first, kTileSide >> n);
       }
-      if (n > narrow) levels_[n].vectorize(i).vectorize(b);
-      if (n > 0 && n <= narrow) levels_[n].vectorize(i);
+      if (n > 0) by_segments(levels_[n], i, kTileSide >> n, segment_width_ >> n);
+      if (n > narrow) levels_[n].vectorize(b);
     }
     levels_[0].split(i, vector, lane, lanes_, kWhole).vectorize(lane).unroll(vector);
     levels_[narrow].never_partition(b);

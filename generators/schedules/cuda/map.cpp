@@ -4,7 +4,8 @@ namespace hq::gen::cuda {
 namespace {
 
 // A thread takes four vectors, from one block if that is wide enough: they then share its
-// parameters.
+// parameters. The shape of the thread block follows that of the tensor, so that few threads are
+// idle.
 class MapSchedule : public CudaSchedule {
  public:
   using CudaSchedule::CudaSchedule;
@@ -18,7 +19,10 @@ class MapSchedule : public CudaSchedule {
     const int lanes = lanes_for(stages);
     const Expr threads = ceil_div(segment_width_ > 0 ? kTileSide : space_.width, lanes * steps);
     const Expr groups = ceil_div(space_.blocks, iterations);
-    const auto [groups_per_block, rows] = blocks_and_rows(threads, groups);
+    const int most_threads = threads_knob(kThreads);
+    const Expr groups_per_block =
+        ceil_div(groups, ceil_div(groups, max(most_threads / threads, 1)));
+    const Expr rows = clamp(min(most_threads / (threads * groups_per_block), space_.rows), 1, 64);
 
     cover(first, {threads * lanes * steps, round_up(groups, groups_per_block) * iterations,
                   round_up(space_.rows, rows), space_.batch});

@@ -9,7 +9,7 @@ std::unique_ptr<Schedule> cuda_schedule(const ScheduleRequest& request) {
     case Pattern::kColumnMap:
       return cuda::column_map_schedule(request);
     case Pattern::kRowMaximum:
-      if (request.segment_width > 0) return cuda::segment_maximum_schedule(request);
+      if (request.segment_width > 0) return cuda::team_schedule(request);
       // A tile of short rows gives each thread enough elements to pay for its addresses and
       // barriers.
       return request.size_class.max_width > 0 ? cuda::tile_schedule(request)

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <utility>
 #include <vector>
 
 #include "lowering/cuda/ptx.h"
@@ -79,8 +78,8 @@ class CudaSchedule : public Schedule {
 
   GpuChoices gpu_choices() const override {
     return {knob("registers", registers_, {32, 40, 48, 56, 64, 80, 128}),
-            knob("early_addresses", early_addresses_ ? 1 : 0, {0, 1}) != 0, row_prefetch_,
-            block_prefetch_};
+            knob("early_addresses", early_addresses_ ? 1 : 0, {0, 1}) != 0, drops_guards_,
+            row_prefetch_, block_prefetch_};
   }
 
  protected:
@@ -104,14 +103,6 @@ class CudaSchedule : public Schedule {
   // One word of the widest tensor.
   int lanes_for(const Stages& stages) const {
     return lanes_for(16 / std::max(stages.elements[0].type().bytes(), input_bytes_));
-  }
-
-  // How many of `blocks`, and of the rows, a thread block takes if each has `threads`. Its shape
-  // follows that of the tensor, so that few threads are idle.
-  std::pair<Expr, Expr> blocks_and_rows(const Expr& threads, const Expr& blocks) const {
-    const int most_threads = threads_knob(kThreads);
-    const Expr across_row = ceil_div(blocks, ceil_div(blocks, max(most_threads / threads, 1)));
-    return {across_row, clamp(min(most_threads / (threads * across_row), space_.rows), 1, 64)};
   }
 
   // Puts all outputs in the first one's launch. Each has the loops (b, down, z) outermost.
@@ -147,6 +138,7 @@ class CudaSchedule : public Schedule {
   std::shared_ptr<Knobs> knobs_;
   int registers_ = 64;  // Two of the largest blocks then fit on a multiprocessor.
   bool early_addresses_ = false;
+  bool drops_guards_ = false;
   std::optional<RowPrefetch> row_prefetch_;
   std::optional<BlockPrefetch> block_prefetch_;
   std::vector<Func> shared_;
@@ -156,7 +148,7 @@ class CudaSchedule : public Schedule {
 std::unique_ptr<Schedule> map_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> column_map_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> row_maximum_schedule(const ScheduleRequest& request);
-std::unique_ptr<Schedule> segment_maximum_schedule(const ScheduleRequest& request);
+std::unique_ptr<Schedule> team_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> row_sum_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> tile_schedule(const ScheduleRequest& request);
 

@@ -11,7 +11,8 @@ class TileSchedule : public CudaSchedule {
   explicit TileSchedule(const ScheduleRequest& request)
       : CudaSchedule(request),
         is_square_(request.pattern == Pattern::kTile),
-        width_(size_class_.max_width) {}
+        width_(size_class_.max_width),
+        codes_per_store_(request.encodes_nibbles ? 16 : 8) {}
 
   Func stage(const Func& input) override {
     const int bytes = input.type().bytes();
@@ -69,7 +70,8 @@ class TileSchedule : public CudaSchedule {
     std::vector<Func> outputs;
     outputs.reserve(stages.elements.size() + stages.transposed.size() + stages.statistics.size());
     for (const Func& output : stages.elements) {
-      outputs.push_back(along_rows(by_rows(output, width_, rows_, rows_), member, lanes_knob(8)));
+      outputs.push_back(
+          along_rows(by_rows(output, width_, rows_, rows_), member, lanes_knob(codes_per_store_)));
     }
     for (const auto& [output, source] : stages.transposed) {
       by_rows(output, width_, rows_, rows_);
@@ -167,6 +169,7 @@ class TileSchedule : public CudaSchedule {
 
   bool is_square_;
   int width_;
+  int codes_per_store_;  // Eight bytes.
   int rows_ = 0;
   int threads_ = 0;
   int word_lanes_ = 0;

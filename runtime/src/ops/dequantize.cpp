@@ -67,7 +67,7 @@ void by_segments(const hq_context& context, const Blocking& blocking, Tensors te
                              .scales = add_segment_scales(grid, blocking, scales),
                              .global_scale = grid.shared(global_scale),
                              .result = grid.dense(y)};
-  grid.merge_segments(context.device.type);
+  grid.merge_segment_map(context.device.type);
   launch(context, grid, Dequantize::Family::dequantize_segments, blocking.format.id, y.dtype,
          arguments);
 }

@@ -18,7 +18,9 @@ void hq::run_encode(const hq_context& context, const hq_tensor& x, const Factor&
                                   .factor_copy = grid.shared(factor.factor_copy),
                                   .codes = grid.dense(to)};
   grid.merge_map();
-  launch(context, grid, kernels::Encode::Family::encode, x.dtype, codes.dtype, arguments);
+  using enum kernels::Encode::Family;
+  launch(context, grid, factor.factor != nullptr ? quantize_tensor : encode, x.dtype, codes.dtype,
+         arguments);
 }
 
 hq_status hq_encode(const hq_context* context, const hq_tensor* x, const hq_tensor* codes) {

@@ -84,7 +84,7 @@ void by_segments(const hq_context& context, hq_tensor x, QuantizedTensors output
                     Extent::of(size_from_end(outputs.scales, 0) * blocking.block.columns,
                                size_from_end(outputs.scales, 1), kTileSide));
   }
-  grid.merge_segments(context.device.type);
+  grid.merge_rows(context.device.type);
   launch(context, grid, Quantize::Family::quantize_segments, x.dtype, blocking.format.id,
          arguments);
 }

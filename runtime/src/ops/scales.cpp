@@ -1,7 +1,10 @@
 #include "ops/scales.h"
 
+#include <array>
 #include <functional>
+#include <tuple>
 
+#include "generators/schedules/grids.h"
 #include "status.h"
 
 namespace hq {
@@ -164,9 +167,13 @@ void address_packed_bytes(Operand& operand, int dim) {
 Grid segment_grid(const Blocking& blocking, hq_tensor& values, hq_tensor& codes,
                   hq_tensor& scales) {
   if (!blocking.is_swizzled() && size_from_end(values, 0) % blocking.block.columns == 0) {
-    values = with_dense_rows(values);
-    codes = with_dense_rows(codes);
-    join_rows({&values, &codes, &scales});
+    std::array joined{with_dense_rows(values), with_dense_rows(codes), scales};
+    join_rows({&joined[0], &joined[1], &joined[2]});
+    // Blocks can become the rows of a GPU's groups only if all are whole.
+    if (grids_for(values.device.type).groups_blocks ||
+        size_from_end(joined[0], 0) % kTileSide == 0) {
+      std::tie(values, codes, scales) = std::tuple_cat(joined);
+    }
   }
   return {values, kTileSide, ceil_div(size_from_end(values, 0), kTileSide)};
 }
