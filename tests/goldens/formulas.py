@@ -168,7 +168,8 @@ def _quantize_nvfp4(x, amax, block, global_scale):
     factors = (one / (scales * (one / g))).clamp(max=FLT_MAX)
     factors = factors.masked_fill(~amax.isfinite(), math.nan)
     codes = encode_e2m1(x * _per_element(factors, block, x.shape))
-    return codes, encode(scales.masked_fill(factors.isnan(), math.nan), "e4m3")
+    scales = scales.masked_fill(factors.isnan(), math.nan).masked_fill(amax == 0, 0.0)
+    return codes, encode(scales, "e4m3")
 
 
 def _quantize_int4(x, amax, block, dtype):

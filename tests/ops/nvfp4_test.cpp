@@ -80,11 +80,11 @@ TEST_P(Nvfp4, DecodesEveryCodeUnderEveryScale) {
   }
 }
 
-// On a GPU the value cannot be refused, so it must not pass unseen.
-TEST_P(Nvfp4, AGlobalScaleThatIsNotPositiveAndFiniteSpoilsEveryBlock) {
-  const Array x = Array::of_values(HQ_BF16, {1, -2, 0, 0}).reshaped({2, 2});
+// On a GPU the value cannot be refused, so it must not pass unseen. Zeros keep the scale 0.
+TEST_P(Nvfp4, AGlobalScaleThatIsNotPositiveAndFiniteSpoilsEveryValue) {
+  const Array x = Array::of_values(HQ_BF16, {1, -2, 0, -0.0F}).reshaped({2, 2});
   const Quantized spoiled{packed(HQ_E2M1X2, {0, 0, 0, 0}).reshaped({2, 1}),
-                          Array::of_bits(HQ_E4M3, {0x7F, 0x7F}).reshaped({2, 1})};
+                          Array::of_bits(HQ_E4M3, {0x7F, 0}).reshaped({2, 1})};
   const Quantized good = reference::quantize_small_blocks(x, kOptions, 1);
   for (const float g : kBadGlobalScales) {
     check(small_block_case(x, spoiled, kOptions, g));

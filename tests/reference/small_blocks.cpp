@@ -46,7 +46,7 @@ uint32_t scale_nvfp4(std::span<float> values, float g) {
   const float a = largest_magnitude(values);
   const uint32_t s = e4m3.encode(a * (g * (1.0F / 6)));
   const float factor = 1 / (e4m3.decode(s) * (1 / g));
-  if (!std::isfinite(a) || std::isnan(factor)) return spoil(values, 0x7F);
+  if (!std::isfinite(a) || std::isnan(factor)) return spoil(values, a == 0 ? 0 : 0x7F);
   for (float& value : values) value *= std::min(factor, kLargest);
   return s;
 }
