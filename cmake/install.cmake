@@ -3,6 +3,10 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 if(HALQUANT_BUILD_CLI)
+  # scripts/run leaves a program in its place that has only this machine's targets.
+  install(CODE "execute_process(COMMAND \"${CMAKE_COMMAND}\" --build \"${PROJECT_BINARY_DIR}\"
+                                --target halquant_cli COMMAND_ERROR_IS_FATAL ANY)"
+          COMPONENT program)
   install(TARGETS halquant_cli COMPONENT program)
 endif()
 

@@ -51,14 +51,21 @@ install_build_tools() {
   install_python_packages requirements-build.txt
 }
 
+# Once configured, the build notices changes by itself.
+configure() {
+  install_build_tools
+  [[ -f $root/build/build.ninja ]] || cmake -S "$root" --preset default
+} >&2 </dev/null
+
 # Builds the CMake target $1 in build/.
 build() {
-  install_build_tools
-  # Once configured, the build notices changes by itself.
-  if [[ ! -f $root/build/build.ninja ]]; then
-    cmake -S "$root" --preset default
-  fi
-  cmake --build "$root/build" --target "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+  configure
+  build_in "$root/build" "$1"
+}
+
+# Builds the target $2 in the configured folder $1.
+build_in() {
+  cmake --build "$1" --target "$2" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 } >&2 </dev/null
 
 # Builds the libraries, and installs them under the prefix $1.

@@ -59,8 +59,9 @@ Expr Codecs::encode_result(hq_dtype dtype, const Expr& value) const {
 }
 
 Expr Codecs::encode(hq_dtype dtype, const Expr& value) const {
-  const bool reads_top_only = dtype == HQ_HIF8 && hardware_.hif8;
-  return encode(dtype, reads_top_only ? plain_nan(value) : value, is_nan(value));
+  // HiFloat8's quickest codecs see only the top of a float, where a quiet NaN shows.
+  if (dtype == HQ_HIF8 && !hardware_.any_nan_payload) return encode_result(dtype, plain_nan(value));
+  return encode(dtype, value, is_nan(value));
 }
 
 Expr Codecs::encode(hq_dtype dtype, const Expr& value, const Expr& value_is_nan) const {

@@ -58,6 +58,8 @@ for program in quantize_c quantize_cpp; do
     "$(run "with_cmake/$program") $(linkage "with_cmake/$program")"
 done
 
+expect "the manual's MXFP4" "codes: f1, scale: 128" "$(run with_cmake/mxfp4)"
+
 read -r -a shared_flags <<<"$(pkg-config --cflags --libs halquant)"
 cc -std=c99 "${strict[@]}" consumer/quantize.c "${shared_flags[@]}" -Wl,-rpath,"$libdir" -o shared
 expect "C, by pkg-config" "$scales shared" "$(run ./shared) $(linkage shared)"

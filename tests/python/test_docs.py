@@ -25,6 +25,11 @@ def test_the_readme_quotes_examples_that_are_run():
     assert textwrap.indent(blocks["c"], "  ") in (ROOT / "tests/consumer/quantize.c").read_text()
 
 
+def test_the_c_page_quotes_a_program_that_is_run():
+    ((_, code),) = code_blocks("docs/c-api.md")
+    assert code in (ROOT / "tests/consumer/mxfp4.c").read_text()
+
+
 def test_the_examples_of_the_python_page():
     """Each goes on from those before it, and `y` stands for `x` as nearly as its format can."""
     blocks = [code for _, code in code_blocks("docs/python.md")]

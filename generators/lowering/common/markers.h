@@ -4,6 +4,8 @@
 
 #include <Halide.h>
 
+#include <cmath>
+#include <stdexcept>
 #include <string>
 
 namespace hq::gen {
@@ -100,9 +102,10 @@ inline Expr checked_quotient(const Expr& dividend, const Expr& divisor, const Ex
                 {dividend, divisor, reciprocal, tiny_ones_matter ? 1 : 0});
 }
 
-// value * factor + addend on a GPU. The product is exact, or too small to matter, so this is what
-// two operations give elsewhere.
-inline Expr exact_multiply_add(const Expr& value, const Expr& factor, const Expr& addend) {
+// value * factor + addend on a GPU. With a power of two the product is exact, or too small to
+// matter, so this is what two operations give elsewhere.
+inline Expr exact_multiply_add(const Expr& value, float factor, const Expr& addend) {
+  if (std::ldexp(1.F, std::ilogb(factor)) != factor) throw std::logic_error("an inexact product");
   return marker(value.type(), kMultiplyAdd, {value, factor, addend});
 }
 

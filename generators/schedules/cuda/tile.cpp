@@ -12,7 +12,7 @@ class TileSchedule : public CudaSchedule {
       : CudaSchedule(request),
         is_square_(request.pattern == Pattern::kTile),
         width_(size_class_.max_width),
-        codes_per_store_(request.encodes_nibbles ? 16 : 8) {}
+        codes_per_store_(request.encodes_nibbles && input_bytes_ == 2 ? 16 : 8) {}
 
   Func stage(const Func& input) override {
     const int bytes = input.type().bytes();
@@ -169,7 +169,7 @@ class TileSchedule : public CudaSchedule {
 
   bool is_square_;
   int width_;
-  int codes_per_store_;  // Eight bytes.
+  int codes_per_store_;  // Eight bytes, if a thread has that many values.
   int rows_ = 0;
   int threads_ = 0;
   int word_lanes_ = 0;

@@ -59,8 +59,8 @@ class Kernels(unittest.TestCase):
         files = sorted(Path(KERNELS).glob("neon*/*.o"))
         cls.listings = {f"{file.parent.name}/{file.stem}": Listing(file) for file in files}
 
-    def expect_of_each(self, holds, but=None):
-        names = [name for name in self.listings if but is None or but not in name]
+    def expect_of_each(self, holds, but=()):
+        names = [name for name in self.listings if not any(word in name for word in but)]
         self.assertTrue(names)
         self.assertEqual([name for name in names if not holds(self.listings[name])], [])
 
@@ -68,8 +68,9 @@ class Kernels(unittest.TestCase):
         self.expect_of_each(lambda code: code.has_vector_loop(VECTOR_LOAD))
 
     def test_outputs_are_written_by_a_vector_loop(self):
-        # A total has one number for an output.
-        self.expect_of_each(lambda code: code.has_vector_loop(VECTOR_STORE), but="/total_")
+        # These have one number for an output.
+        reductions = ("/total_", "/maximum_")
+        self.expect_of_each(lambda code: code.has_vector_loop(VECTOR_STORE), but=reductions)
 
     def test_nothing_is_fused_or_estimated(self):
         self.expect_of_each(lambda code: not code.inexact())

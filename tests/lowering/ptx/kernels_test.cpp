@@ -73,10 +73,12 @@ TEST_P(Ptx, KeepsTheSlowDivisionBehindABranch) {
 TEST_P(Ptx, ConvertsFp8InHardwareWhereThereIsAny) {
   int encoders = 0;
   expect_of_each([&](const std::string& kernel, const Listing& code) {
-    for (const std::string format : {"e4m3", "e5m2"}) {
+    // nvfp4's scales are FP8.
+    for (const auto& [format, dtype] : std::map<std::string, std::string>{
+             {"e4m3", "e4m3"}, {"e5m2", "e5m2"}, {"mxfp8", "e4m3"}, {"nvfp4", "e4m3"}}) {
       if (kernel.starts_with("dequantize") || kernel.find(format) == std::string::npos) continue;
       encoders++;
-      if (GetParam() != kOldest) return code.has_hardware_encoder(format);
+      if (GetParam() != kOldest) return code.has_hardware_encoder(dtype);
     }
     return GetParam() != kOldest || !code.has_hardware_fp8_conversion();
   });

@@ -50,6 +50,13 @@ std::string without_division_steps(const std::string& line) {
   return line.find("division") == std::string::npos ? line : std::regex_replace(line, step, "");
 }
 
+// The generator marks a product so only if its factor is a power of two.
+std::string without_exact_products(const std::string& line) {
+  static const std::regex product(R"(\{ \.reg \.f32 exact; mov\.f32 exact, [%\w]+; )"
+                                  R"(fma\.rn\.f32 [%\w]+, [%\w]+, exact, [%\w]+; \})");
+  return line.find("exact") == std::string::npos ? line : std::regex_replace(line, product, "");
+}
+
 }  // namespace
 
 Listing::Listing(const std::string& text) {
@@ -62,7 +69,7 @@ Listing::Listing(const std::string& text) {
     if (line.find(".f32 division") != std::string::npos) steps++;
     if (line.find("div.rn.f32") != std::string::npos) divisions++;
     divides_both_ways_ = divides_both_ways_ || (steps > 0 && divisions >= 4);
-    line = without_division_steps(line.substr(0, line.find("//")));
+    line = without_exact_products(without_division_steps(line.substr(0, line.find("//"))));
     std::ranges::replace_if(line, [](char c) { return c == '{' || c == '}' || c == ';'; }, ' ');
     std::istringstream words(line);
     for (std::string word; words >> word;) {

@@ -64,6 +64,14 @@ TEST(PtxRules, AllowOnlyTheTwoStepsOfADivision) {
   EXPECT_EQ(contractions("fma.rz.f32 %f4, %f2, %f3, division; }"), Words{"fma.rz.f32"});
 }
 
+TEST(PtxRules, AllowAFusedProductOnlyIfItIsMarkedExact) {
+  const auto contractions = [](const std::string& sum) {
+    return Listing("{ .reg .f32 exact; mov.f32 exact, %f4; " + sum + " }").contractions();
+  };
+  EXPECT_EQ(contractions("fma.rn.f32 %f3, %f1, exact, %f2;"), Words());
+  EXPECT_EQ(contractions("fma.rn.f32 %f3, %f1, %f2, exact;"), Words{"fma.rn.f32"});
+}
+
 TEST(PtxRules, FindDivisionsThatNoBranchSpares) {
   const std::string step = "{ .reg .f32 division; neg.f32 division, %f1; }\n";
   const std::string one = "div.rn.f32 %f3, %f1, %f2;\n";
