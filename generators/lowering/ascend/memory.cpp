@@ -238,7 +238,8 @@ void Memory::store(Transfer transfer, const Expr& index, Type type, const Tile& 
 
 void Memory::store_nibbles(Transfer transfer, const Expr& index, const Tile& value, Shape shape) {
   const Tile high = builder_.compute(Code::kShiftLeft, {pick(value, 2, 1)}, 4);
-  const Tile bytes = builder_.compute(Code::kOr, {pick(value, 2, 0), high});
+  const Tile both = builder_.compute(Code::kOr, {pick(value, 2, 0), high});
+  const Tile bytes = builder_.compute(Code::kAnd, {both, builder_.fill(both.count(), 0xFF)});
   builder_.add({.code = Code::kStore,
                 .operands = {narrow(bytes, Halide::UInt(8)).shaped(shape.rows, shape.columns / 2)},
                 .transfer = halved(std::move(transfer), index)});

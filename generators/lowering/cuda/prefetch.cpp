@@ -21,6 +21,14 @@ Expr address_of(const std::string& buffer) {
   return reinterpret(Halide::Int(64), ir::Variable::make(Halide::Handle(), buffer));
 }
 
+// True, but only once the stored value is there. The assembler would otherwise be free to issue a
+// prefetch among the loads that the thread waits for, which delays them.
+Expr has_arrived(const ir::Store& store) {
+  const Expr first = ir::Load::make(store.value.type().element_of(), store.name,
+                                    lane_of(store.index, 0), {}, {}, ir::const_true(), {});
+  return opaque(reinterpret(Halide::UInt(32), first)) != Expr(~0U);
+}
+
 // A thread block that works in phases leaves the memory idle for most of its life. So while it
 // reads its own rows, it has those of a later block fetched.
 class RowPrefetching : public ir::IRMutator {
@@ -41,8 +49,8 @@ class RowPrefetching : public ir::IRMutator {
       const int bytes = input->type.bytes();
       const Expr address = start + (rest + distance) * bytes + Expr(constant * bytes);
       const ir::Stmt fetch = ir::Evaluate::make(prefetch_to_l2(address));
-      result = ir::Block::make(ir::IfThenElse::make(cast<uint64_t>(rest + distance) < end, fetch),
-                               store);
+      const Expr wanted = cast<uint64_t>(rest + distance) < end && has_arrived(*store);
+      result = ir::Block::make(store, ir::IfThenElse::make(wanted, fetch));
       return Expr();
     });
     return result;

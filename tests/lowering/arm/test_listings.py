@@ -14,8 +14,9 @@ KERNELS, OBJDUMP, COMPILER = sys.argv[1:4]
 
 BRANCH = re.compile(r"b|b\.\w+|bl|blr|cbn?z|tbn?z|ret")
 VECTOR_OPERAND = re.compile(r"\bv\d+\.\d+[bhsd]|\bq\d")
-VECTOR_LOAD = re.compile(r"ld\w+ (q\d|\{v\d)")
-VECTOR_STORE = re.compile(r"st\w+ (q\d|\{v\d).*\[x")  # Not to the stack.
+# Sixteen 4-bit codes are half a register.
+VECTOR_LOAD = re.compile(r"ld\w+ ([qd]\d|\{v\d)")
+VECTOR_STORE = re.compile(r"st\w+ ([qd]\d|\{v\d).*\[x")  # Not to the stack.
 FUSED_OR_ESTIMATED = re.compile(r"fml[as]l?2?|fn?madd|fn?msub|frecp[es]|frsqrt[es]")
 
 
