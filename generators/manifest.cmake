@@ -56,8 +56,12 @@ halquant_family(maximum OPERATOR maximum INPUTS ${floats} OUTPUTS f32
                 ascend any
                 cpu any
                 cuda any any_unaligned)
-halquant_family(dequantize OPERATOR dequantize INPUTS ${common_formats} int4 OUTPUTS ${floats}
+halquant_family(dequantize OPERATOR dequantize INPUTS ${common_formats} OUTPUTS ${floats}
                 ascend 128 any
+                cpu 32 any
+                cuda 64 any any_unaligned)
+halquant_family(dequantize OPERATOR dequantize INPUTS int4 OUTPUTS ${floats}
+                ascend 128
                 cpu 32 any
                 cuda 64 any any_unaligned)
 halquant_family(dequantize OPERATOR dequantize INPUTS ${rare_formats} OUTPUTS ${floats}
