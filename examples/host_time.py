@@ -39,6 +39,8 @@ def small_calls(device: str) -> list[tuple[str, tuple[Any, ...]]]:
     }
     return [
         ("quantize", (x,)),
+        ("quantize_rms_norm", (x, steps(COLUMNS), torch.zeros_like(x))),
+        ("quantize_swiglu", (x,)),
         ("dequantize", halquant.quantize(x)),
         ("global_scale", (x,)),
         ("fp8_quant", (x,)),

@@ -15,7 +15,7 @@ endif()
 
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   src/call.cpp src/codes.cpp src/fake_quantization.cpp src/module.cpp src/numpy.cpp src/openmp.cpp
-  src/quantization.cpp src/tables.cpp src/torch.cpp)
+  src/producers.cpp src/quantization.cpp src/tables.cpp src/torch.cpp)
 target_include_directories(_native PRIVATE ..) # For two headers in runtime/src.
 target_compile_features(_native PRIVATE cxx_std_20)
 target_compile_options(_native PRIVATE -Wall -Wextra -Wpedantic -Wshadow)

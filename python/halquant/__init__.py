@@ -24,6 +24,7 @@ from halquant._codes import (
     rms_norm_quant,
 )
 from halquant._native import version as _version
+from halquant._producers import quantize_rms_norm, quantize_swiglu
 from halquant._qat import (
     qat_asymmetric_per_group,
     qat_asymmetric_per_group_backward,
@@ -51,6 +52,8 @@ __all__ = [
     "qat_symmetric_per_tensor",
     "qat_symmetric_per_tensor_backward",
     "quantize",
+    "quantize_rms_norm",
+    "quantize_swiglu",
     "rms_norm_quant",
 ]
 

@@ -24,6 +24,14 @@ def operators_for(*arrays: object, tracked: tuple[object, ...] = ()) -> Any:
     return dispatch.operators_for_tensors(arrays, tracked)
 
 
+def given(*optional: object) -> tuple[Any, ...]:
+    arrays: tuple[Any, ...] = ()
+    for array in optional:
+        if array is not None:
+            arrays += (array,)
+    return arrays
+
+
 def is_being_compiled(array: object) -> bool:
     if not hasattr(array, "__torch_function__"):
         return False

@@ -185,11 +185,11 @@ def kernels_with_twin(
     )
 
 
-def _refusal(name: str) -> Callable[..., NoReturn]:
+def _refusal(operator: Operator) -> Callable[..., NoReturn]:
     def refuse(*_: object) -> NoReturn:
         raise NotImplementedError(
-            f"halquant.{name} has no derivative; detach its arguments, or use a fake quantizer "
-            "such as halquant.qat_symmetric_per_channel"
+            f"halquant.{operator.function} has no derivative; detach its arguments, or use a fake "
+            "quantizer such as halquant.qat_symmetric_per_channel"
         )
 
     return refuse
@@ -204,7 +204,7 @@ def kernel_without_derivative(operator: Operator) -> Kernel:
             ctx.mark_non_differentiable(*_as_tuple(results))
         return tuple(results) if isinstance(results, list) else results
 
-    refuse = _refusal(operator.name)
+    refuse = _refusal(operator)
     apply = _function(operator, forward=forward, backward=refuse, jvp=refuse)
 
     def kernel(keys: Any, *arguments: Any) -> Any:
@@ -217,27 +217,28 @@ def kernel_without_derivative(operator: Operator) -> Kernel:
     return kernel
 
 
-def kernel_with_out(operator: Operator) -> Kernel:
-    """For an operator that writes its arguments. Every refusal comes before it does."""
-    function = operator.name.removesuffix("_into")
-    refuse = _refusal(function)
+def kernel_that_writes(operator: Operator) -> Kernel:
+    """For an operator that writes some of its arguments. Every refusal comes before it does."""
+    refuse = _refusal(operator)
     refuse_tangents = _function(operator, forward=lambda *_: None, jvp=refuse)
 
-    def kernel(keys: Any, *arguments: Any) -> None:
-        call, given = _Call(operator, keys, arguments), operator.by_name(arguments)
-        for name in operator.outputs:
-            if call.needs_gradient([given[name]]):
+    def kernel(keys: Any, *arguments: Any) -> Any:
+        call = _Call(operator, keys, arguments)
+        written = operator.written(operator.by_name(arguments))
+        for name, tensor in written.items():
+            if call.needs_gradient([tensor]):
                 raise RuntimeError(
-                    f"{name} requires grad; an output must not, since halquant.{function} with "
-                    "out= does not support automatic differentiation"
+                    f"{name} requires grad; halquant.{operator.function} writes it in place and "
+                    "has no derivative, so detach it or call under torch.no_grad()"
                 )
         tensors = [value for value in arguments if isinstance(value, Tensor)]
         if call.needs_gradient(list(filter(is_gradtrackingtensor, tensors))):
             refuse()
         if call.may_have_tangent(tensors):
             refuse_tangents(*tensors)
+        results = call.run()
         # The extension sees only the tensors inside a subclass.
-        torch.autograd.graph.increment_version([given[name] for name in operator.outputs])
-        call.run()
+        torch.autograd.graph.increment_version(list(written.values()))
+        return results
 
     return kernel

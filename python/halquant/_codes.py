@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from halquant import _options
-from halquant._arrays import Array, operators_for
+from halquant._arrays import Array, given, operators_for
 from halquant._options import (
     BYTE_FORMATS,
     FLOATS,
@@ -22,21 +22,17 @@ Rule = Literal["divide", "multiply", "pow2", "ceil", "even", "floor"]
 ScaleLayout = Literal["plain", "scaled_mm", "deepgemm", "swizzled"]
 
 
-def _quantizer(
-    name: str, x: Array, optional: tuple[Any, ...], arguments: tuple[Any, ...], out: object
+def call_quantizer(
+    name: str, x: Array, others: tuple[Any, ...], arguments: tuple[Any, ...], out: object
 ) -> tuple[Array, Array]:
-    """Calls an operator that quantizes. `optional` has the arrays among `arguments`, or Nones."""
-    arrays: tuple[Any, ...] = (x,)
-    for array in optional:
-        if array is not None:
-            arrays += (array,)
+    """Calls an operator that returns codes and scales. `others` are the arrays in `arguments`."""
     if out is None:
-        codes, scales = getattr(operators_for(*arrays), name)(x, *arguments)
+        codes, scales = getattr(operators_for(x, *others), name)(x, *arguments)
         return codes, scales
     if not isinstance(out, tuple | list) or len(out) != 2:
         raise TypeError("out must be None or a pair, (codes, scales)")
     codes, scales = out
-    operators = operators_for(*arrays, codes, scales, tracked=(codes, scales))
+    operators = operators_for(x, *others, codes, scales, tracked=(codes, scales))
     getattr(operators, name + "_into")(x, codes, scales, *arguments)
     return codes, scales
 
@@ -52,6 +48,7 @@ def quantize(
     scale_layout: ScaleLayout = "plain",
     scale: Array | None = None,
     global_scale: Array | None = None,
+    counts: Array | None = None,
     out: tuple[Array, Array] | None = None,
 ) -> tuple[Array, Array]:
     """Gives each block of `x` a scale and each element a code, so that code * scale is near x.
@@ -89,6 +86,9 @@ def quantize(
         scale: For the first four formats, one float32 on the device of `x` that is the scale of
             the whole tensor. Nothing is then measured.
         global_scale: One float32 on the device of `x`, which "nvfp4" needs. See `global_scale`.
+        counts: For `x` of `[E, T, N]` and a block inside a row: int32 `[E]` on the device of `x`,
+            the rows in use of each matrix. The others are not read, and their codes and scales
+            are not written, so in new arrays they are arbitrary.
         out: Codes and scales to write into and return. uint8 may stand for any one-byte dtype.
             The scales are used with the strides that they have, but swizzled ones must be
             contiguous matrices.
@@ -101,9 +101,9 @@ def quantize(
         scale.
     """
     options = quantization(
-        format, block, rule, amax_floor, scale_max, scale_layout, scale, global_scale
+        format, block, rule, amax_floor, scale_max, scale_layout, scale, global_scale, counts
     )
-    return _quantizer("quantize", x, (scale, global_scale), options, out)
+    return call_quantizer("quantize", x, given(scale, global_scale, counts), options, out)
 
 
 def global_scale(x: Array) -> Array:

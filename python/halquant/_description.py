@@ -113,6 +113,7 @@ class Operator:
     """`torch.ops.halquant.<name>`, whose kernel is the extension's function of that name."""
 
     name: str
+    function: str  # The public one, which may choose among several operators.
     signature: str
     main: str
     describer: Describe
@@ -134,13 +135,41 @@ class Operator:
         """The arguments that it writes."""
         return [one.name for one in self.overload._schema.arguments if one.is_write]
 
+    def written(self, arguments: Arguments) -> dict[str, Tensor]:
+        """Those of them that a call has."""
+        return {name: arguments[name] for name in self.outputs if arguments[name] is not None}
+
     @cached_property
     def kernel(self) -> Callable[..., Any]:
         function: Callable[..., Any] = getattr(_native, self.name)
         if not self.overload._schema.arguments[-1].has_default_value():
             return function
         defaults = tuple(self.defaults.values())
-        return lambda *values: function(*values, *defaults[len(values) :])
+
+        def kernel(*values: Any) -> Any:
+            try:
+                return function(*values, *defaults[len(values) :])
+            except ValueError:
+                if not (copies := self._copies_of_overwritten_inputs(values)):
+                    raise
+            return function(*(self.by_name(values) | copies).values())
+
+        return kernel
+
+    def _copies_of_overwritten_inputs(self, values: Sequence[Any]) -> dict[str, Tensor]:
+        """Inductor drops the copy in `residual = x.clone()`, and then passes x for both.
+
+        The runtime refuses that before it writes anything, so no other call pays for this.
+        """
+        tensors = {n: v for n, v in self.by_name(values).items() if isinstance(v, Tensor)}
+        written = {
+            tensors.pop(n).untyped_storage().data_ptr() for n in self.outputs if n in tensors
+        }
+        return {
+            name: tensor.detach().clone()
+            for name, tensor in tensors.items()
+            if tensor.untyped_storage().data_ptr() in written
+        }
 
     def by_name(self, values: Sequence[Any]) -> dict[str, Any]:
         return self.defaults | dict(zip(self.defaults, values, strict=False))

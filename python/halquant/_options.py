@@ -137,6 +137,7 @@ def quantization(
     scale_layout: object,
     scale: object,
     global_scale: object,
+    counts: object,
 ) -> tuple[Any, ...]:
     """The arguments that end a call of an operator that quantizes."""
     return (
@@ -148,4 +149,5 @@ def quantization(
         choice("scale_layout", scale_layout, SCALE_LAYOUTS),
         scale,
         global_scale,
+        counts,
     )

@@ -35,22 +35,24 @@ def _first_name(parameters: str) -> str:
     return parameters.split(",")[0].split()[1]
 
 
-def without_derivative(
-    parameters: str, returns: str, *, outputs: Sequence[str] = (), takes_matrix: bool = False
-) -> Decorator:
-    """With `outputs`, also defines `name_into`, which takes them after its first argument."""
+def define_without_derivative(
+    name: str,
+    function: str,
+    parameters: str,
+    returns: str,
+    describe: Describe,
+    takes_matrix: bool = False,
+) -> None:
+    signature, main = f"({parameters}) -> {returns}", _first_name(parameters)
+    operator = _define(Operator(name, function, signature, main, describe, takes_matrix))
+    make = _autograd.kernel_that_writes if operator.outputs else _autograd.kernel_without_derivative
+    _differentiate(operator, make(operator))
 
+
+def without_derivative(parameters: str, returns: str, *, takes_matrix: bool = False) -> Decorator:
     def define(describe: Describe) -> None:
-        name, main = describe.__name__, _first_name(parameters)
-        signature = f"({parameters}) -> {returns}"
-        operator = _define(Operator(name, signature, main, describe, takes_matrix))
-        _differentiate(operator, _autograd.kernel_without_derivative(operator))
-        if outputs:
-            written = (f"Tensor({chr(ord('a') + n)}!) {out}" for n, out in enumerate(outputs))
-            first, *others = parameters.split(", ")
-            signature = f"({', '.join([first, *written, *others])}) -> ()"
-            into = _define(replace(operator, name=f"{name}_into", signature=signature))
-            _differentiate(into, _autograd.kernel_with_out(into))
+        name = describe.__name__
+        define_without_derivative(name, name, parameters, returns, describe, takes_matrix)
 
     return define
 
@@ -73,10 +75,11 @@ def with_twin(
             forms = {of: forward.forms(of, call[main])[0] for of in gradients}
             return replace(forward, results=[replace(forms[of], gradient_of=of) for of in forms])
 
-        signature = f"(Tensor g, {parameters}) -> ({', '.join(['Tensor'] * len(gradients))})"
+        twin, signature = f"{name}_backward", f"({parameters}) -> Tensor"
+        of_twin = f"(Tensor g, {parameters}) -> ({', '.join(['Tensor'] * len(gradients))})"
         pair = (
-            _define(Operator(name, f"({parameters}) -> Tensor", main, describe, takes_matrix)),
-            _define(Operator(f"{name}_backward", signature, main, describe_twin, takes_matrix)),
+            _define(Operator(name, name, signature, main, describe, takes_matrix)),
+            _define(Operator(twin, twin, of_twin, main, describe_twin, takes_matrix)),
         )
         kernels = _autograd.kernels_with_twin(*pair, tangent, keep)
         for operator, kernel in zip(pair, kernels, strict=True):

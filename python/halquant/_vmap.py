@@ -38,7 +38,7 @@ def _as_one_call(
         return stack.flatten(0, 1) if operator.takes_matrix else stack
 
     main = joined(operator.main)
-    if main.dim() > MAX_RANK:
+    if main.dim() > MAX_RANK or arguments.get("counts") is not None:  # These fix the rank.
         return None
     call = {**arguments, operator.main: main}
     if call.get("axis", -1) >= 0:
@@ -70,7 +70,7 @@ def run(operator: Operator, info: Any, dims: Sequence[int | None], *values: Any)
         if dim is not None:
             arguments[name] = arguments[name].movedim(dim, 0)
             batched.add(name)
-        elif name in operator.outputs:
+        elif name in operator.written(arguments):
             raise ValueError(f"{name} is not batched; under vmap an output must be")
 
     def sample(take: Callable[[Tensor], Tensor]) -> Arguments:

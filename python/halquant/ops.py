@@ -9,6 +9,7 @@ graph that holds the operators.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ from halquant._description import (
     ONE,
     UNCUT,
     Arguments,
+    Describe,
     Description,
     Dim,
     Form,
@@ -26,7 +28,7 @@ from halquant._description import (
     require_rank,
 )
 from halquant._options import DEFAULT_BLOCK, FORMATS, WHOLE_ROW, WHOLE_TENSOR, Block, spelling
-from halquant._registry import Decorator, with_twin, without_derivative
+from halquant._registry import Decorator, define_without_derivative, with_twin, without_derivative
 from halquant._scales import SCALES_PER_WORD, torch_dtype
 
 __all__: list[str] = []
@@ -34,17 +36,25 @@ __all__: list[str] = []
 _BLOCK = "int block_rows, int block_columns"
 _QUANTIZATION = (
     f"str format, {_BLOCK}, int rule, float amax_floor, float? scale_max, int scale_layout=0, "
-    "Tensor? scale=None, Tensor? global_scale=None"
+    "Tensor? scale=None, Tensor? global_scale=None, Tensor? counts=None"
 )
+_OUT = "Tensor(a!) codes, Tensor(b!) scales"
 _RANGE = "int quant_min, int quant_max"
 _SYMMETRIC = "Tensor weight, Tensor scale, float eps, float min_v, float max_v"
 
 
-def _quantizer(parameters: str) -> Decorator:
-    """For an operator that takes `parameters` and then all the options of `quantize`."""
-    return without_derivative(
-        f"{parameters}, {_QUANTIZATION}", "(Tensor, Tensor)", outputs=["codes", "scales"]
-    )
+def _quantizer(*parameters: str) -> Decorator:
+    """For an operator that takes x, `parameters` and then all the options of `quantize`.
+
+    Also defines `name_into`, which writes codes and scales that it is given.
+    """
+
+    def define(describe: Describe) -> None:
+        name, rest = describe.__name__, ", ".join([*parameters, _QUANTIZATION])
+        define_without_derivative(name, name, f"Tensor x, {rest}", "(Tensor, Tensor)", describe)
+        define_without_derivative(f"{name}_into", name, f"Tensor x, {_OUT}, {rest}", "()", describe)
+
+    return define
 
 
 def _numbers(call: Arguments, *names: str) -> dict[str, list[Form]]:
@@ -62,14 +72,18 @@ def _whole(dims: Sequence[Dim]) -> dict[int, int]:
 
 
 def _quantized(values: list[Dim], dtype: torch.dtype, call: Arguments) -> Description:
-    """The end of a `_quantizer`, which has made values of these dimensions and this dtype."""
+    """The end of an operator that quantizes values of these dimensions and this dtype."""
     format, layout = FORMATS[call["format"]], call["scale_layout"]
     is_measured = call["scale"] is None
     block = _block(call, format.default_block if is_measured else WHOLE_TENSOR)
     if values and are_numbers(width := values[-1].size) and width % format.codes_per_element:
-        raise ValueError(f"x has {width} columns; for {call['format']} their number must be even")
+        found = f"x has {width} columns" if width == call["x"].shape[-1] else f"x has {width} gates"
+        raise ValueError(f"{found}; for {call['format']} their number must be even")
     codes, tensors = _scales.codes(values, format), _numbers(call, "scale", "global_scale")
     reduced = {WHOLE_ROW: values[-1:], WHOLE_TENSOR: values if is_measured else []}.get(block, [])
+    if call["counts"] is not None:
+        tensors["counts"] = [Form(values[:1])]
+        reduced = [*reduced, *values[1:2]]  # A count starts at the first row of all.
     if "scales" in call:
         scales = _scales.writable(values, format, block, layout, call["scales"])
         return Description([], tensors | {"codes": [codes], "scales": scales}, _whole(reduced))
@@ -85,12 +99,55 @@ def _quantize_with_largest(largest: Tensor, call: Arguments) -> Sequence[Tensor]
     return codes[:-1].view(x.shape), scales
 
 
-@_quantizer("Tensor x")
+@_quantizer()
 def quantize(x: list[Dim], call: Arguments) -> Description:
     description = _quantized(x, call["x"].dtype, call)
     if _block(call, DEFAULT_BLOCK) == WHOLE_TENSOR and call["scale"] is None:
         return replace(description, with_largest=_quantize_with_largest)
     return description
+
+
+def _quantize_rms_norm(x: list[Dim], call: Arguments, returns_norm: bool = False) -> Description:
+    require_rank("x", len(x), 1)
+    dtype = call["x"].dtype
+    quantized = _quantized(x, dtype, call)
+    return Description(
+        [*quantized.results, Form(x, dtype)] if returns_norm else quantized.results,
+        {**quantized.tensors, "gamma": [Form(x[-1:])]},
+        {**quantized.units, **_whole(x[-1:])},
+    )
+
+
+# One function is five operators, since a schema says for all calls whether they write an argument,
+# and PyTorch compiles one that does only if it has a fixed number of results.
+_RESIDUAL = "Tensor x, Tensor gamma, Tensor(a!) residual"
+for _name, _tensors, _results in [
+    ("quantize_rms_norm", "Tensor x, Tensor gamma", 2),
+    ("quantize_rms_norm_with_norm", "Tensor x, Tensor gamma", 3),
+    ("quantize_add_rms_norm", _RESIDUAL, 2),
+    ("quantize_add_rms_norm_with_norm", _RESIDUAL, 3),
+    (
+        "quantize_rms_norm_into",
+        f"Tensor x, {_OUT}, Tensor(c!)? y, Tensor gamma, Tensor(d!)? residual",
+        0,
+    ),
+]:
+    define_without_derivative(
+        _name,
+        "quantize_rms_norm",
+        f"{_tensors}, float epsilon, float gamma_offset, {_QUANTIZATION}",
+        f"({', '.join(['Tensor'] * _results)})",
+        partial(_quantize_rms_norm, returns_norm=_results == 3),
+    )
+
+
+@_quantizer("float? limit")
+def quantize_swiglu(x: list[Dim], call: Arguments) -> Description:
+    require_rank("x", len(x), 1)
+    if are_numbers(width := x[-1].size) and width % 2:
+        raise ValueError(f"x has {width} columns; it must have as many ups as gates")
+    quantized = _quantized([*x[:-1], replace(x[-1], size=width // 2)], call["x"].dtype, call)
+    return replace(quantized, units={**quantized.units, **_whole(x[-1:])})
 
 
 @without_derivative("Tensor x", "Tensor")

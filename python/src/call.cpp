@@ -62,7 +62,8 @@ Array Call::output(const char* name, nb::handle object, hq_dtype bytes_as) {
     throw std::invalid_argument(
         std::string(name) + " is a byte-swapped, packed or negated view; an output must not be");
   }
-  framework_.announce_write(name, object);
+  framework_.check_writable(name, object);
+  outputs_.push_back(object);
   return {nb::borrow(object), given.tensor};
 }
 

@@ -33,8 +33,12 @@ class Call {
     return object.is_none() ? Array{} : input(name, object, layout);
   }
 
-  // An array of the caller's to write into.
+  // An array of the caller's to write into. It is never copied.
   Array output(const char* name, nb::handle object, hq_dtype bytes_as);
+
+  Array optional_output(const char* name, nb::handle object) {
+    return object.is_none() ? Array{} : output(name, object, kForeignDType);
+  }
 
   Array allocate(hq_tensor description) const;
   Array allocate_workspace(hq_tensor description) const;
@@ -54,6 +58,10 @@ class Call {
       const nb::gil_scoped_release released;
       status = function(&context_, for_abi(arguments)...);
     }
+    // Any other failure comes before the first kernel.
+    if (status == HQ_OK || status == HQ_ERROR_DEVICE) {
+      for (const nb::handle output : outputs_) framework_.announce_write(output);
+    }
     check(status);
   }
 
@@ -70,6 +78,7 @@ class Call {
   nb::handle first_;
   hq_context context_ = HQ_CONTEXT_INIT;
   bool has_device_ = false;
+  std::vector<nb::handle> outputs_;
   std::vector<std::pair<const char*, std::string>> foreign_dtypes_;  // By argument.
 };
 

@@ -36,8 +36,9 @@ class Framework {
     return allocate(tensor, neighbour);
   }
 
-  // Before the library writes into an array of the caller's.
-  virtual void announce_write(const char* name, nb::handle array) const = 0;
+  // Before and after the library writes into an array of the caller's.
+  virtual void check_writable(const char* /*name*/, nb::handle /*array*/) const {}
+  virtual void announce_write(nb::handle /*array*/) const {}
 
   // Fills in the stream or the threads for `context.device`.
   virtual void prepare(hq_context& context) const = 0;

@@ -14,5 +14,6 @@ NB_MODULE(_native, module) {
              nanobind::call_guard<nanobind::gil_scoped_release>());
   halquant::python::bind_tables(module);
   halquant::python::bind_codes(module);
+  halquant::python::bind_producers(module);
   halquant::python::bind_fake_quantization(module);
 }

@@ -56,7 +56,7 @@ class NumPy final : public Framework {
     return array;
   }
 
-  void announce_write(const char* name, nb::handle array) const override {
+  void check_writable(const char* name, nb::handle array) const override {
     if (!nb::cast<bool>(array.attr("flags").attr("writeable"))) {
       throw std::invalid_argument(std::string(name) + " is read-only; an output must be writeable");
     }

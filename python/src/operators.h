@@ -7,6 +7,7 @@
 namespace halquant::python {
 
 void bind_codes(nanobind::module_& module);
+void bind_producers(nanobind::module_& module);
 void bind_fake_quantization(nanobind::module_& module);
 
 // Lets None through to every argument, so that Call can refuse it by name.

@@ -17,6 +17,7 @@ constexpr int kScaleMax = 5;
 constexpr int kScaleLayout = 6;
 constexpr int kScale = 7;
 constexpr int kGlobalScale = 8;
+constexpr int kCounts = 9;
 
 }  // namespace
 
@@ -24,7 +25,8 @@ Quantization::Quantization(Call& call, const nb::args& given)
     : call_(call),
       format_(format_named(nb::cast<std::string_view>(given[kFormat]))),
       scale_(call.optional_input("scale", given[kScale], Layout::kAny)),
-      global_scale_(call.optional_input("global_scale", given[kGlobalScale], Layout::kAny)) {
+      global_scale_(call.optional_input("global_scale", given[kGlobalScale], Layout::kAny)),
+      counts_(call.optional_input("counts", given[kCounts], Layout::kAny)) {
   options_.format = format_.id;
   options_.block = {nb::cast<int32_t>(given[kBlockRows]), nb::cast<int32_t>(given[kBlockColumns])};
   options_.rule = nb::cast<hq_rule>(given[kRule]);
@@ -39,12 +41,14 @@ Quantization::Quantization(Call& call, const nb::args& given)
   options_.scale_layout = nb::cast<hq_scale_layout>(given[kScaleLayout]);
   options_.scale = scale_.if_given();
   options_.global_scale = global_scale_.if_given();
+  options_.counts = counts_.if_given();
 }
 
-Quantized Quantization::allocate(const hq_tensor& values) const {
+Quantized Quantization::allocate(const hq_tensor& x,
+                                 decltype(&hq_quantize_outputs) describe) const {
   hq_tensor codes;
   hq_tensor scales;
-  call_.check(hq_quantize_outputs(&values, &options_, &codes, &scales));
+  call_.check(describe(&x, &options_, &codes, &scales));
   return {call_.allocate(codes), call_.allocate(scales)};
 }
 
@@ -58,14 +62,19 @@ Quantized Quantization::outputs(nb::handle codes, nb::handle scales) {
       call_.output("scales", scales, format_.has_byte_scales() ? format_.scales : kForeignDType)};
 }
 
-const hq_quantize_options& Quantization::options_for(const hq_tensor& values) {
-  if (options_.block == hq::kWholeTensor && options_.scale == nullptr) {
-    hq_tensor described;
-    call_.check(hq_quantize_workspace(&values, &options_, &described));
-    workspace_ = call_.allocate_workspace(described);
+const hq_quantize_options& Quantization::options_with(const hq_tensor& workspace) {
+  if (workspace.sizes[0] > 0) {
+    workspace_ = call_.allocate_workspace(workspace);
     options_.workspace = &workspace_.tensor;
   }
   return options_;
+}
+
+const hq_quantize_options& Quantization::options_for(const hq_tensor& values) {
+  if (options_.block != hq::kWholeTensor || options_.scale != nullptr) return options_;
+  hq_tensor workspace;
+  call_.check(hq_quantize_workspace(&values, &options_, &workspace));
+  return options_with(workspace);
 }
 
 }  // namespace halquant::python

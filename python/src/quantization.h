@@ -19,12 +19,18 @@ class Quantization {
   Quantization(const Quantization&) = delete;
   Quantization& operator=(const Quantization&) = delete;
 
-  Quantized allocate(const hq_tensor& values) const;
+  Quantized allocate(const hq_tensor& x,
+                     decltype(&hq_quantize_outputs) describe = hq_quantize_outputs) const;
 
   // Arrays of the caller's to write into.
   Quantized outputs(nb::handle codes, nb::handle scales);
 
-  // With a workspace for `values`, if they need one.
+  const hq_quantize_options& options() const { return options_; }
+
+  // With the workspace that the runtime has described, unless that is empty.
+  const hq_quantize_options& options_with(const hq_tensor& workspace);
+
+  // With the one that hq_quantize() needs for `values`.
   const hq_quantize_options& options_for(const hq_tensor& values);
 
  private:
@@ -32,6 +38,7 @@ class Quantization {
   const hq::Format& format_;
   Array scale_;
   Array global_scale_;
+  Array counts_;
   Array workspace_{};
   hq_quantize_options options_ = HQ_QUANTIZE_OPTIONS_INIT;
 };

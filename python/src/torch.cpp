@@ -71,9 +71,7 @@ class Torch final : public Framework {
   }
 
   // So that autograd notices if it had saved the old values.
-  void announce_write(const char* /*name*/, nb::handle array) const override {
-    increment_version_(array);
-  }
+  void announce_write(nb::handle array) const override { increment_version_(array); }
 
   void prepare(hq_context& context) const override {
     if (context.device.type == HQ_CUDA) {

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import formulas
+import producers
 import pytest
 import static_formulas
 import torch
@@ -86,6 +87,10 @@ def dynamic(name, make, named=None, needs_whole_rows=False, measures_tensor=Fals
     return Case(name, make, reference, keywords, 0, named, needs_whole_rows, measures_tensor)
 
 
+def fused(name, make, named=None, **keywords):
+    return Case(name, make, getattr(producers, name), keywords, 0, named, needs_whole_rows=True)
+
+
 def swizzled_nvfp4(x):
     g = formulas.global_scale(x)
     return *formulas.quantize(x, "nvfp4", global_scale=g, scale_layout="swizzled"), g
@@ -110,6 +115,19 @@ CASES = [
     dynamic("quantize", lambda x: (x, "mxfp8", None, "floor"), scale_layout="swizzled", **ROWS),
     dynamic("quantize", lambda x: (x, "nvfp4", steps(1) * 900), named="global_scale"),
     dynamic("quantize", lambda x: (x, "int4", (1, 64))),
+    # A residual and counts leave more than a result: test_residual.py and test_counts.py.
+    fused("quantize_rms_norm", lambda x: (x, steps(x.shape[1])), block=(1, 128), rule="pow2"),
+    fused(
+        "quantize_rms_norm",
+        lambda x: (x, steps(x.shape[1]).to(x.dtype), steps(1) * 900),
+        named="global_scale",
+        format="nvfp4",
+        epsilon=0.5,
+        gamma_offset=1,
+        return_norm=True,
+    ),
+    fused("quantize_swiglu", lambda x: (x,), scale_layout="scaled_mm"),
+    fused("quantize_swiglu", lambda x: (x, 2.5), format="mxfp4", scale_layout="swizzled"),
     dynamic("global_scale", lambda x: (x,), measures_tensor=True),
     dynamic("dequantize", lambda x: formulas.quantize(x, "mxfp4")),
     dynamic("dequantize", swizzled_nvfp4, named="global_scale", scale_layout="swizzled", **ROWS),

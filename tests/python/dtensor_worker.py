@@ -128,6 +128,34 @@ def out(mesh):
         )
 
 
+def residual(mesh):
+    x, start = torch.randn(2, 7, 64, device=mesh.device_type)
+    rows, columns, whole = ([one] * mesh.ndim for one in (Shard(0), Shard(1), Replicate()))
+    gamma = spread(x[0], mesh, whole)
+    expected = *halquant.quantize_rms_norm(x + start, x[0]), x + start
+    for of_x, of_residual in [(rows, rows), (columns, whole)]:
+        h = spread(start.clone(), mesh, of_residual)
+        results = halquant.quantize_rms_norm(spread(x, mesh, of_x), gamma, h)
+        assert_same((*results, h), expected, False)
+    h = spread(start.clone(), mesh, columns)
+    with pytest.raises(ValueError, match="residual has placements"):
+        halquant.quantize_rms_norm(spread(x, mesh, columns), gamma, h)
+    assert_same(h, start, False)
+
+
+def counts(mesh):
+    x = torch.randn(4, 6, 64, device=mesh.device_type)
+    numbers = torch.tensor([4, 0, 6, 1], dtype=torch.int32, device=x.device)
+    used = torch.arange(6, device=x.device) < numbers[:, None]
+    expected = halquant.quantize_swiglu(x, format="int8")
+    for large, small in layouts(mesh):
+        sharded, given = spread_all([x, numbers], mesh, large, small)
+        results = halquant.quantize_swiglu(sharded, format="int8", counts=given)
+        assert results[0].placements == tuple(p if p == Shard(0) else Replicate() for p in large)
+        for result, wanted in zip(results, expected, strict=True):
+            assert_same_bytes(gather(result)[used], wanted[used])
+
+
 def padded_scales(mesh):
     x = torch.randn(6, 256, device=mesh.device_type)
     codes, scales = halquant.fp8_quant_blockwise(x)
@@ -170,7 +198,8 @@ def checks():
     for n, case in enumerate(CASES):
         for check in [values, nothing_large_moves] + [gradients] * bool(case.gradients):
             yield f"{check.__name__}-{case.name}-{n}", lambda mesh, f=check, c=case: f(c, mesh)
-    for check in (the_largest_of_all_shards, out, padded_scales, plain_tensors, compiled):
+    others = out, residual, counts, padded_scales, plain_tensors, compiled
+    for check in (the_largest_of_all_shards, *others):
         yield check.__name__, check
 
 

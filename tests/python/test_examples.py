@@ -1,5 +1,4 @@
 import inspect
-import os
 import re
 import runpy
 from pathlib import Path
@@ -11,15 +10,12 @@ import plain_pytorch
 import pytest
 import qat_distributed
 import torch
+from conftest import NEEDS_HOPPER
 from support import Recorder, as_tuple
 
 import halquant
 
 QAT_PAGE = Path(__file__).parents[2] / "docs/qat.md"
-NEEDS_HOPPER = pytest.mark.skipif(
-    not torch.cuda.is_available() or torch.cuda.get_device_capability()[0] != 9,
-    reason="no Hopper GPU",
-)
 
 
 def test_quickstart(capsys):
@@ -54,24 +50,11 @@ def test_the_qat_page_gives_the_signatures():
         assert actual == documented
 
 
-def test_finetuning_follows_plain_pytorch(device):
+def test_finetuning_follows_plain_pytorch(smollm2, device):
     import qat_finetune
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import LocalEntryNotFoundError
 
     options = qat_finetune.parse(f"--device {device} --steps 5 --batch 2 --length 48".split())
-
-    def download():
-        """By their names, since some mirrors of the hub do not list a model's files."""
-        names = "config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"
-        [folder] = {Path(hf_hub_download(options.model, name)).parent for name in names}
-        return folder
-
-    try:
-        options.model = os.environ.get("HALQUANT_TEST_MODEL") or download()
-    except LocalEntryNotFoundError:
-        pytest.skip(f"{options.model} cannot be downloaded; HALQUANT_TEST_MODEL may name a folder")
-
+    options.model = smollm2
     ours, plain = qat_finetune.compare(options)
     qat_finetune.report(ours, plain)
     assert ours.held_out_before == plain.held_out_before

@@ -82,6 +82,10 @@ def test_a_wrong_option(without_values):
         (halquant.quantize, x, "mxfp4", (1, 16)),
         (halquant.quantize, x[:, :7], "int4"),
         (halquant.quantize, x, "nvfp4"),
+        (halquant.quantize_rms_norm, x, x[0], None, -1.0),
+        (halquant.quantize_swiglu, x, 0.0),
+        (halquant.quantize_swiglu, x[:, :7]),
+        (halquant.quantize_swiglu, x[:, :6], None, "int4"),
         (halquant.dequantize, *halquant.quantize(x, "int4")),
         (halquant.dequantize, *halquant.quantize(x, "mxfp4"), (1, 1)),
         (halquant.fp8_quant_blockwise, x, -1.0),
@@ -93,17 +97,23 @@ def test_a_wrong_option(without_values):
         assert assert_same_outcome(without_values, *call) is ValueError
 
 
+def with_norm(x, **options):
+    gamma = torch.ones(256, device=x.device)
+    return halquant.quantize_rms_norm(x, gamma, return_norm=True, **options)
+
+
 @pytest.mark.parametrize(
     "options",
     [{"block": (1, 128)}, {"block": "tensor"}, {"format": "mxfp4", "scale_layout": "swizzled"}],
     ids=str,
 )
-def test_out(options, without_values):
+@pytest.mark.parametrize("function", [halquant.quantize, halquant.quantize_swiglu, with_norm])
+def test_out(function, options, without_values):
     def into(x, *out):
-        return halquant.quantize(x, out=out, **options)
+        return function(x, out=out, **options)
 
     x = torch.ones(4, 256)
-    arguments = [x, *halquant.quantize(x, **options)]
+    arguments = [x, *function(x, **options)]
     for spoil in [torch.clone, *SPOILERS]:
         for spoiled in each_tensor_replaced(arguments, spoil):
             assert_same_outcome(without_values, into, *spoiled)

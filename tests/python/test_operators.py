@@ -41,6 +41,17 @@ def test_opcheck_with_out(device):
     assert_passes_opcheck(lambda: halquant.quantize(x, "int8", out=out))
 
 
+@pytest.mark.parametrize("has_out", [False, True])
+@pytest.mark.parametrize("returns_norm", [False, True])
+def test_opcheck_with_a_residual(has_out, returns_norm, device):
+    x, gamma, residual = (torch.randn(shape, device=device) for shape in [(6, 64), 64, (6, 64)])
+    options = {"format": "int8", "return_norm": returns_norm}
+    out = halquant.quantize_rms_norm(residual, gamma, **options) if has_out else None
+    assert_passes_opcheck(
+        lambda: halquant.quantize_rms_norm(x, gamma, residual, out=out, **options)
+    )
+
+
 @every_differentiable_case
 def test_autograd_gives_the_twins_gradients(case, device):
     arguments = wanting_gradients(case, case.arguments(device))

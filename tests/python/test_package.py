@@ -16,7 +16,12 @@ SYMMETRIC = "weight, scale, eps=0.0001, min_v=-128.0, max_v=127.0"
 ASYMMETRIC = "weight, scale, offset, group_size=128, bit=4, eps=0.0001, clip_val=0.99"
 SIGNATURES = {
     "quantize": "x, format='e4m3', block=None, rule=None, amax_floor=0.0, *, scale_max=None, "
-    "scale_layout='plain', scale=None, global_scale=None, out=None",
+    "scale_layout='plain', scale=None, global_scale=None, counts=None, out=None",
+    "quantize_rms_norm": "x, gamma, residual=None, epsilon=1e-06, *, gamma_offset=0.0, "
+    "return_norm=False, format='e4m3', block=None, rule=None, amax_floor=0.0, scale_max=None, "
+    "scale_layout='plain', scale=None, global_scale=None, counts=None, out=None",
+    "quantize_swiglu": "x, limit=None, format='e4m3', block=None, rule=None, amax_floor=0.0, *, "
+    "scale_max=None, scale_layout='plain', scale=None, global_scale=None, counts=None, out=None",
     "dequantize": "codes, scales, block=None, dtype='bfloat16', *, format=None, global_scale=None, "
     "scale_layout=None",
     "global_scale": "x",
@@ -50,7 +55,9 @@ def test_signature_annotations_and_docstring(name):
     assert function.__doc__
 
 
-@pytest.mark.parametrize("name", ["quantize", "dequantize", "global_scale"])
+@pytest.mark.parametrize(
+    "name", ["quantize", "quantize_rms_norm", "quantize_swiglu", "dequantize", "global_scale"]
+)
 def test_the_examples_in_docstrings(name):
     names, text = {"numpy": numpy, "halquant": halquant}, getattr(halquant, name).__doc__
     examples = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
