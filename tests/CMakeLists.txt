@@ -5,8 +5,8 @@ include(GoogleTest)
 # Takes names from halquant's header, and links none of its code.
 add_library(halquant_reference STATIC
   reference/affine.cpp reference/array.cpp reference/codec.cpp reference/dynamic.cpp
-  reference/parallel.cpp reference/qat.cpp reference/rms_norm.cpp reference/small_blocks.cpp
-  reference/sum.cpp)
+  reference/parallel.cpp reference/producers.cpp reference/qat.cpp reference/rms_norm.cpp
+  reference/small_blocks.cpp reference/sum.cpp)
 target_include_directories(halquant_reference PUBLIC
   "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/runtime/include")
 target_link_libraries(halquant_reference PUBLIC Threads::Threads)
@@ -15,13 +15,14 @@ target_link_libraries(halquant_reference PUBLIC Threads::Threads)
 # the build.
 add_library(halquant_test_rig STATIC
   support/accuracy.cpp support/arena.cpp support/autograd.cpp support/case.cpp
-  support/guarded_tensor.cpp support/patterns.cpp support/small_block_inputs.cpp
-  support/static_inputs.cpp support/trial.cpp)
+  support/guarded_tensor.cpp support/patterns.cpp support/producer_inputs.cpp
+  support/small_block_inputs.cpp support/static_inputs.cpp support/trial.cpp)
 target_link_libraries(halquant_test_rig PUBLIC halquant_harness halquant_reference GTest::gtest)
 
 add_library(halquant_test_support STATIC
-  support/dynamic_cases.cpp support/fixture.cpp support/goldens.cpp support/matrices.cpp
-  support/outputs.cpp support/random_cases.cpp support/refusals.cpp support/small_block_cases.cpp
+  support/cuda_graphs.cpp support/dynamic_cases.cpp support/fixture.cpp support/goldens.cpp
+  support/matrices.cpp support/neighbours.cpp support/outputs.cpp support/producer_cases.cpp
+  support/quantizing.cpp support/random_cases.cpp support/refusals.cpp support/small_block_cases.cpp
   support/static_cases.cpp)
 target_compile_options(halquant_test_support PRIVATE -O0)
 target_precompile_headers(halquant_test_support PRIVATE <gtest/gtest.h> <cmath> <functional>)
@@ -31,14 +32,17 @@ target_link_libraries(halquant_test_support
 # Needs only tests/goldens at run time, so it can be copied to a machine with a GPU.
 add_executable(halquant_tests
   goldens/goldens_test.cpp lowering/ascend/runtime_test.cpp lowering/division_test.cpp
-  ops/affine_test.cpp ops/blockwise_test.cpp ops/codecs_test.cpp ops/dequantize_test.cpp
-  ops/e2m1_test.cpp ops/fp8_quant_test.cpp ops/huge_test.cpp ops/int4_test.cpp ops/kernels_test.cpp
-  ops/layouts_test.cpp ops/mx_test.cpp ops/norm_and_fake_quant_kernels_test.cpp ops/nvfp4_test.cpp
-  ops/property_test.cpp ops/qat_accuracy_test.cpp ops/qat_test.cpp ops/quantize_test.cpp
-  ops/rms_norm_test.cpp ops/small_blocks_test.cpp ops/sums_test.cpp ops/tensor_scale_test.cpp
-  runtime/abi_test.cpp runtime/arguments_test.cpp runtime/cuda_test.cpp
-  runtime/format_arguments_test.cpp runtime/norm_and_fake_quant_arguments_test.cpp
-  runtime/process_test.cpp runtime/targets_test.cpp runtime/threads_test.cpp support/rig_test.cpp)
+  ops/affine_test.cpp ops/blockwise_test.cpp ops/codecs_test.cpp ops/counts_test.cpp
+  ops/dequantize_test.cpp ops/e2m1_test.cpp ops/fp8_quant_test.cpp ops/huge_test.cpp
+  ops/int4_test.cpp ops/kernels_test.cpp ops/layouts_test.cpp ops/mx_test.cpp
+  ops/norm_and_fake_quant_kernels_test.cpp ops/nvfp4_test.cpp ops/producer_kernels_test.cpp
+  ops/producers_test.cpp ops/property_test.cpp ops/qat_accuracy_test.cpp ops/qat_test.cpp
+  ops/quantize_test.cpp ops/rms_norm_test.cpp ops/silu_test.cpp ops/small_blocks_test.cpp
+  ops/sums_test.cpp ops/tensor_scale_test.cpp runtime/abi_test.cpp runtime/arguments_test.cpp
+  runtime/cuda_test.cpp runtime/dependent_launch_test.cpp runtime/format_arguments_test.cpp
+  runtime/norm_and_fake_quant_arguments_test.cpp runtime/process_test.cpp
+  runtime/producer_arguments_test.cpp runtime/targets_test.cpp runtime/threads_test.cpp
+  support/rig_test.cpp)
 target_compile_definitions(halquant_tests PRIVATE HALQUANT_VERSION="${PROJECT_VERSION}")
 target_precompile_headers(halquant_tests REUSE_FROM halquant_test_support)
 # The header fits only with the same flags, and a library's -fPIC is not a program's -fPIE.

@@ -2,8 +2,10 @@
 #include "tests/support/goldens.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
+#include "tests/reference/producers.h"
 #include "tests/support/fixture.h"
 
 namespace {
@@ -88,6 +90,21 @@ TEST(Reference, PassesTheTorchNpuCases) {
     judged++;
   }
   EXPECT_EQ(judged, 2 * HQ_MAX_RANK + 3);
+}
+
+TEST(Reference, HasASiluWithinFourStepsOfPyTorchsInF32) {
+  int64_t judged = 0;
+  for (const Golden& golden : read_goldens()) {
+    if (!golden.yardsticks.contains("silu")) continue;
+    const Array& theirs = golden.yardsticks.at("silu");
+    for (int64_t i = 0; i < theirs.count(); i++, judged++) {
+      const float gate = golden.tensors.at("x").value(2 * i);
+      const float ours = reference::silu(gate);
+      if (std::isnan(ours) && std::isnan(theirs.value(i))) continue;
+      ASSERT_NEAR(std::bit_cast<uint32_t>(ours), theirs.bits(i), 4) << "for " << gate;
+    }
+  }
+  EXPECT_GE(judged, 1500);
 }
 
 HQ_TARGET_SUITE(Goldens);

@@ -3,10 +3,11 @@ compressed-tensors.
 
     pip install -r tests/goldens/requirements.txt && python tests/goldens/make_goldens.py
 
-goldens.json is {"version": 1, "cases": [...]}. A case has an "operator", its "options" (a missing
-one has its default) and its "tensors", by their C names. A tensor is [dtype, shape, offset]: its
-elements lie at that offset in goldens.bin, row-major and little-endian. Some cases also have
-"yardsticks": tensors from upstream.py, by which an upstream suite's rule judges the results.
+goldens.json is {"version": 1, "digests": {...}, "cases": [...]}. A case has an "operator", its
+"options" (a missing one has its default) and its "tensors", by their C names. A tensor is [dtype,
+shape, offset]: its elements lie at that offset in goldens.bin, row-major and little-endian. One
+that is updated in place is also in "before". Some cases also have "yardsticks": another library's
+results, which need only be close. A digest stands for a result that is too large to keep.
 """
 
 import itertools
@@ -15,10 +16,11 @@ import math
 from pathlib import Path
 
 import formulas
+import producer_goldens
 import small_block_goldens
 import static_goldens
 import torch
-from samples import FLOATS, awkward_rows, noise
+from samples import FLOATS, all_values, awkward_rows, noise
 
 VERSION = 1
 DTYPE_NAMES = {
@@ -33,11 +35,12 @@ EXTREMES = torch.tensor([0.0, 1e-45, 1e-38, 500.0, 1e5, 3.4e38, math.inf, math.n
 class Goldens:
     def __init__(self):
         self.cases = []
+        self.digests = {}
         self.data = bytearray()
 
-    def add(self, operator, options, yardsticks=None, **tensors):
+    def add(self, operator, options, yardsticks=None, before=None, **tensors):
         case = {"operator": operator, "options": options}
-        for key, named in (("tensors", tensors), ("yardsticks", yardsticks)):
+        for key, named in (("tensors", tensors), ("before", before), ("yardsticks", yardsticks)):
             if named:
                 case[key] = {name: self._store(tensor) for name, tensor in named.items()}
         self.cases.append(case)
@@ -56,12 +59,9 @@ class Goldens:
 
     def write(self, folder):
         lines = ",\n".join(json.dumps(case, separators=(",", ":")) for case in self.cases)
-        (folder / "goldens.json").write_text(f'{{"version":{VERSION},"cases":[\n{lines}\n]}}\n')
+        head = f'"version":{VERSION},"digests":{json.dumps(self.digests)}'
+        (folder / "goldens.json").write_text(f'{{{head},"cases":[\n{lines}\n]}}\n')
         (folder / "goldens.bin").write_bytes(self.data)
-
-
-def all_values(dtype):
-    return torch.arange(1 << 16, dtype=torch.int32).to(torch.int16).view(dtype)
 
 
 def around_ties(values, every=1):
@@ -153,7 +153,7 @@ def add_blockwise(goldens):
 def main():
     goldens = Goldens()
     dynamic = (add_codecs, add_rows, add_blocks, add_blockwise)
-    for add in (*dynamic, *static_goldens.ALL, *small_block_goldens.ALL):
+    for add in (*dynamic, *static_goldens.ALL, *small_block_goldens.ALL, *producer_goldens.ALL):
         add(goldens)
     goldens.write(Path(__file__).parent)
 

@@ -15,6 +15,10 @@ def noise(*shape):
     return torch.tensor(values).reshape(shape)
 
 
+def all_values(dtype):
+    return torch.arange(1 << 16, dtype=torch.int32).to(torch.int16).view(dtype)
+
+
 def awkward_rows(dtype, columns):
     """Ordinary, zero, subnormal, tiny and huge rows, one with a NaN and one with an infinity."""
     limits = torch.finfo(dtype)

@@ -1,4 +1,4 @@
-"""The formulas of docs/operators.md for RMSNorm, affine fake quantization and QAT, in PyTorch.
+"""The formulas of docs/operators.md for RMSNorm, SiLU, affine fake quantization and QAT.
 
 As in formulas.py, both sides of a division are always tensors.
 """
@@ -7,7 +7,8 @@ import torch
 from formulas import encode
 from torch.nn.functional import pad
 
-RUN = 128
+QAT_RUN = 128
+RMS_NORM_RUN = 16384
 TERMS_A_PIECE = 8192
 
 
@@ -17,9 +18,10 @@ def _cut(terms, length):
     return padded.reshape(*terms.shape[:-1], padded.shape[-1] // length, length)
 
 
-def ordered_sum(terms):
+def ordered_sum(terms, run=QAT_RUN):
     """Over the last dimension: a tree in each run, and a compensated sum of the runs."""
-    level = _cut(terms, RUN)
+    # Zeros fill a tree and change nothing, so a short one will do for a short row.
+    level = _cut(terms, min(run, 1 << terms.shape[-1].bit_length()))
     while level.shape[-1] > 1:
         level = level[..., 0::2] + level[..., 1::2]
     hi = lo = terms.new_zeros(terms.shape[:-1])
@@ -39,17 +41,32 @@ def _clamp(v, low, high):
     return torch.where(v < low, low, torch.where(high < v, high, v))
 
 
-def rms_norm_quant(x, gamma, beta, scale, offset, epsilon=1e-6, dst_dtype="int8"):
-    x = x.float()
-    squares = ordered_sum(x * x)[..., None]
+def inverse_rms(x, epsilon):
+    squares = ordered_sum(x * x, RMS_NORM_RUN)[..., None]
     mean = squares / torch.full_like(squares, x.shape[-1]) + single(epsilon)
     # Rounding a float64 root gives the correct float32 one, which PyTorch's own need not be.
     rstd = torch.ones_like(mean) / mean.double().sqrt().float()
-    rstd = rstd.masked_fill(~squares.isfinite(), torch.nan)
-    y = (x * rstd) * gamma.float().flatten()
+    return rstd.masked_fill(~squares.isfinite(), torch.nan)
+
+
+def rms_norm_quant(x, gamma, beta, scale, offset, epsilon=1e-6, dst_dtype="int8"):
+    x = x.float()
+    y = (x * inverse_rms(x, epsilon)) * gamma.float().flatten()
     if beta is not None:
         y = y + beta.float().flatten()
     return encode(y / scale.float().flatten().expand_as(y) + offset.float().flatten(), dst_dtype)
+
+
+def silu_by_formula(g):
+    exact = float.fromhex
+    t = (-g).clamp(-20, 89)
+    n = (t * exact("0x1.715476p0")).round()
+    r = (t - n * exact("0x1.63p-1")) + n * exact("0x1.BD0106p-13")
+    q = single(exact("0x1.6A23Fp-10"))
+    for term in ("0x1.123A0Ap-7", "0x1.5558F2p-5", "0x1.555492p-3", "0x1.FFFFFCp-2"):
+        q = q * r + exact(term)
+    p = ((r * r) * q + r) + 1
+    return g / (1 + (p + p) * (n.double() - 1).exp2().float())
 
 
 def per_channel_affine(dy, x, scale, zero_point, axis, quant_min, quant_max):

@@ -43,17 +43,20 @@ class Repeated {
   int64_t bytes() const { return std::ssize(period_) * repeats_; }
   bool grows() const { return repeats_ > 1; }
 
-  void fill(bool with_poison) const {
-    for_each_piece([&](std::byte* at, Bytes& piece) {
-      if (with_poison) std::memset(piece.data(), 0xFF, piece.size());
-      harness::upload(tensor.device, at, piece);
-    });
+  // With what the small operand held before its call.
+  void fill(const Operand& small) const {
+    for_each_piece(small.before ? small.before->data() : period_.data(),
+                   [&](std::byte* at, Bytes& piece) {
+                     if (is_output(small) && !small.before)
+                       std::memset(piece.data(), 0xFF, piece.size());
+                     harness::upload(tensor.device, at, piece);
+                   });
   }
 
   int64_t wrong_pieces() const {
     int64_t wrong = 0;
     Bytes found;
-    for_each_piece([&](const std::byte* at, const Bytes& piece) {
+    for_each_piece(period_.data(), [&](const std::byte* at, const Bytes& piece) {
       found.resize(piece.size());
       harness::download(tensor.device, found, at);
       wrong += std::memcmp(found.data(), piece.data(), piece.size()) != 0 ? 1 : 0;
@@ -65,14 +68,14 @@ class Repeated {
 
  private:
   template <typename Visit>
-  void for_each_piece(const Visit& visit) const {
+  void for_each_piece(const std::byte* period, const Visit& visit) const {
     const int64_t line_bytes = std::ssize(period_) / lines_;
     const int64_t together = lines_ > 1 ? repeats_ : std::min(repeats_, kRepeatsAPiece);
     Bytes piece(line_bytes * together);
     auto* at = static_cast<std::byte*>(tensor.data);
     for (int64_t line = 0; line < lines_; line++) {
       for (int64_t n = 0; n < together; n++) {
-        std::memcpy(&piece[n * line_bytes], &period_[line * line_bytes], line_bytes);
+        std::memcpy(&piece[n * line_bytes], &period[line * line_bytes], line_bytes);
       }
       for (int64_t n = 0; n < repeats_; n += together, at += piece.size()) visit(at, piece);
     }
@@ -108,13 +111,13 @@ TEST_P(Huge, EveryOperatorPast2To31ElementsAtFullSize) {
                                              memory.data() + used);
       int64_t bytes = huge.bytes();
       if (operand.role == Role::kScratch && cases[n].describe_workspace) {
-        ASSERT_EQ(cases[n].describe_workspace(tensors("x"), &huge.tensor), HQ_OK);
+        ASSERT_EQ(cases[n].describe_workspace(tensors, &huge.tensor), HQ_OK);
         huge.tensor.data = memory.data() + used;
         bytes = std::max<int64_t>(bytes, huge.tensor.sizes[0] * int64_t{sizeof(float)});
       }
       used += reference::round_up(bytes, 256);
       ASSERT_LE(used, memory.size());
-      huge.fill(is_output(operand));
+      huge.fill(cases[n].operands[operands.size() - 1]);
       tensors[operand.name] = huge.tensor;
     }
     ASSERT_EQ(cases[n].call(&context, tensors), HQ_OK) << hq_last_error();

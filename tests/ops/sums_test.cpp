@@ -3,8 +3,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "tests/reference/sum.h"
 #include "tests/support/fixture.h"
 #include "tests/support/patterns.h"
+#include "tests/support/producer_cases.h"
+#include "tests/support/producer_inputs.h"
 #include "tests/support/static_inputs.h"
 
 namespace {
@@ -105,6 +108,31 @@ TEST_P(Sums, KeepWhatALargeRunWouldSwallow) {
     terms[2 * step] = -0x1p30F;
     for (const auto& [test_case, sum] : Summing(terms).cases) {
       check_once({test_case.with_values(sum, Array::filled(HQ_F32, {1, 1}, 1))});
+    }
+  }
+}
+
+// A tree loses each of these small terms. The last two start runs of their own, and are kept.
+TEST(SumOfANorm, GivesAWorkedExample) {
+  Terms terms(32769, 0);
+  terms[0] = 1;
+  for (size_t i = 1; i < terms.size(); i *= 2) terms[i] = 0x1p-24F;
+  EXPECT_EQ(reference::ordered_sum(terms, reference::kRmsNormRun), 1 + 0x1p-23F);
+}
+
+TEST_P(Sums, OfTheNormsAreTreesOver16384Terms) {
+  for (const hq_dtype dtype : kFloatTypes) {
+    for (const int64_t width : {4096, 16400, dtype == HQ_F16 ? 32770 : 49168}) {
+      const Array x = row_that_shows_its_runs(dtype, width);
+      RmsNormInputs in = rms_norm_inputs(x, {HQ_F32, 0, HQ_F32, HQ_F32});
+      in.gamma = gamma_near_ties(in, 0, HQ_INT8);
+      check_once({rms_norm_case(in, HQ_INT8, rms_norm_options(0))});
+
+      const Producer norm =
+          rms_norm({x, gamma_near_ties_of_y(x, 0)}, {.epsilon = 0, .returns_y = true});
+      for (const Quantizing& how : quantizings_of_each_kernel()) {
+        if (dtype != HQ_F32 || !how.is_fused(HQ_F16)) check_once({norm.into(how)});
+      }
     }
   }
 }

@@ -11,7 +11,7 @@ namespace reference {
 float inverse_rms(std::span<const float> row, float epsilon) {
   std::vector<float> squares(row.size());
   for (size_t i = 0; i < row.size(); i++) squares[i] = row[i] * row[i];
-  const float sum = ordered_sum(squares);
+  const float sum = ordered_sum(squares, kRmsNormRun);
   if (!std::isfinite(sum)) return NAN;
   return 1 / std::sqrt(sum / static_cast<float>(row.size()) + epsilon);
 }

@@ -19,6 +19,11 @@ static_assert(sizeof(hq_tensor) == 152 && offsetof(hq_tensor, sizes) == 24);
 static_assert(offsetof(hq_context, stream) == 16 && offsetof(hq_context, observer_state) == 64);
 static_assert(offsetof(hq_quantize_options, scale_layout) == 32);
 static_assert(offsetof(hq_quantize_options, workspace) == 56);
+static_assert(offsetof(hq_quantize_options, counts) == 64);
+static_assert(sizeof(hq_quantize_rms_norm_options) == 16);
+static_assert(offsetof(hq_quantize_rms_norm_options, gamma_offset) == 12);
+static_assert(sizeof(hq_quantize_swiglu_options) == 16);
+static_assert(offsetof(hq_quantize_swiglu_options, has_limit) == 12);
 static_assert(offsetof(hq_dequantize_options, block) == 8);
 static_assert(offsetof(hq_dequantize_options, global_scale) == 24);
 static_assert(offsetof(hq_fp8_quant_blockwise_options, output_type) == 40);
@@ -55,6 +60,27 @@ TEST(Abi, QuantizesToFourBitsFromC99) {
       << hq_last_error();
   EXPECT_EQ(codes, 0x4F);
   EXPECT_EQ(restored, (std::array{-21.0F, 7.0F}));
+}
+
+TEST(Abi, QuantizesTheResultOfAProducerFromC99) {
+  using Codes = std::array<int8_t, 2>;
+  const std::array values{1.0F, -1.0F};
+  const std::array gamma{254.0F, 10.0F};
+  std::array residual{3.0F, -3.0F};
+  Codes codes{};
+  float scale = 0;
+  ASSERT_EQ(add_and_norm_in_c(values.data(), gamma.data(), residual.data(), codes.data(), &scale),
+            HQ_OK)
+      << hq_last_error();
+  EXPECT_EQ(residual, (std::array{4.0F, -4.0F}));
+  EXPECT_EQ(codes, Codes({127, -5}));
+  EXPECT_EQ(scale, 2);
+
+  // From 20 on, the SiLU of a gate is that gate.
+  const std::array gates_and_ups{500.0F, 32.0F, -4.0F, 2.0F};
+  ASSERT_EQ(swiglu_in_c(gates_and_ups.data(), 127, codes.data(), &scale), HQ_OK) << hq_last_error();
+  EXPECT_EQ(codes, Codes({-127, 16}));
+  EXPECT_EQ(scale, 4);
 }
 
 TEST(Abi, NamesEachFormat) {
@@ -117,6 +143,9 @@ TEST(Abi, RefusesANullPlaceForAResult) {
   expect_named(hq_context_threads(nullptr, nullptr), "threads");
   expect_named(hq_quantize_outputs(&x, nullptr, nullptr, &out), "codes");
   expect_named(hq_quantize_workspace(&x, nullptr, nullptr), "workspace");
+  expect_named(hq_quantize_rms_norm_workspace(&x, nullptr, nullptr, nullptr), "workspace");
+  expect_named(hq_quantize_swiglu_workspace(&x, nullptr, nullptr), "workspace");
+  expect_named(hq_quantize_swiglu_outputs(&x, nullptr, &out, nullptr), "scales");
   expect_named(hq_global_scale_workspace(&x, nullptr), "workspace");
   expect_named(hq_fp8_quant_outputs(&x, nullptr, &out), "scales");
   expect_named(hq_fp8_quant_blockwise_outputs(&x, nullptr, &out, nullptr, nullptr, nullptr),
@@ -222,6 +251,33 @@ TEST_F(NormAndFakeQuantWrapper, RunsRmsNorm) {
   halquant::rms_norm_quant(context, row(signs), row({6, 10}), row({2, 20}), one(scale), one(offset),
                            result);
   EXPECT_EQ(codes, (std::array<int8_t, 2>{-1, 16}));
+}
+
+TEST_F(NormAndFakeQuantWrapper, RunsTheProducers) {
+  using Codes = std::array<int8_t, 2>;
+  Codes codes{};
+  halquant::QuantizeOptions options(HQ_INT8);
+  const halquant::Quantized result{Tensor(codes.data(), HQ_INT8, {1, 2}), one(dscale)};
+  const Pair gamma{253, 9};
+  Pair residual{3, -3};
+  halquant::QuantizeRmsNormOptions norm;
+  norm.epsilon = 0;
+  norm.gamma_offset = 1;
+  EXPECT_EQ(halquant::quantize_rms_norm_workspace(row(x), options, row(out)).bytes(), 0U);
+  halquant::quantize_rms_norm(context, row({1, -1}), Tensor(gamma.data(), HQ_F32, {2}),
+                              row(residual), result, options, norm, row(out));
+  EXPECT_EQ(residual, Pair({4, -4}));
+  EXPECT_EQ(out, Pair({254, -10}));
+  EXPECT_EQ(codes, Codes({127, -5}));
+
+  const std::array gates_and_ups{500.0F, 32.0F, -4.0F, 2.0F};
+  const Tensor pairs(gates_and_ups.data(), HQ_F32, {1, 4});
+  EXPECT_EQ(halquant::quantize_swiglu_outputs(pairs, options).codes.bytes(), 2U);
+  std::vector<float> scratch(halquant::quantize_swiglu_workspace(pairs, options).sizes[0]);
+  const Tensor workspace(scratch.data(), HQ_F32, {std::ssize(scratch)});
+  options.workspace = &workspace;
+  halquant::quantize_swiglu(context, pairs, result, options, halquant::QuantizeSwigluOptions(127));
+  EXPECT_EQ(codes, Codes({-127, 16}));
 }
 
 TEST_F(NormAndFakeQuantWrapper, RunsAffine) {

@@ -5,6 +5,7 @@
 #include "tests/support/dynamic_cases.h"
 #include "tests/support/fixture.h"
 #include "tests/support/patterns.h"
+#include "tests/support/producer_cases.h"
 #include "tests/support/refusals.h"
 #include "tests/support/static_cases.h"
 
@@ -17,6 +18,20 @@ using Spoil = std::function<void(hq_tensor&)>;
 const Shape kShape{130, 260};
 const float kBadFloors[] = {-1, -Limits::denorm_min(), Limits::infinity(), Limits::quiet_NaN()};
 const hq_block kBadBlocks[] = {{0, 128}, {1, 0}, {1, 64}, {128, 1}, {128, HQ_WHOLE_ROW}, {-1, 128}};
+
+// Only a batch has counts.
+std::vector<Case> good_calls() {
+  std::vector<Case> cases = every_operator(HQ_BF16, kShape);
+  for (const Case& batch : serving_operators(HQ_BF16, {3, 5, 260})) {
+    if (batch.has("counts")) cases.push_back(batch);
+  }
+  return cases;
+}
+
+bool is_optional(const std::string& name, const Case& good) {
+  return name == "beta" || name == "residual" || name == "counts" ||
+         ((name == "scale" || name == "y") && good.has("scales") && good.has("x"));
+}
 
 class Arguments : public RefusalTest {
  protected:
@@ -34,7 +49,7 @@ class Arguments : public RefusalTest {
   }
 
   const Array x = normal(HQ_BF16, kShape);
-  const std::vector<Case> cases = every_operator(HQ_BF16, kShape);
+  const std::vector<Case> cases = good_calls();
 };
 
 HQ_INSTANTIATE_ON(Arguments, all_targets());
@@ -42,8 +57,7 @@ HQ_INSTANTIATE_ON(Arguments, all_targets());
 TEST_P(Arguments, AMissingTensor) {
   for (const Case& good : cases) {
     for (const Operand& operand : good.operands) {
-      const bool is_given_scale = operand.name == "scale" && good.has("scales");
-      if (operand.name == "beta" || is_given_scale) continue;  // optional
+      if (is_optional(operand.name, good)) continue;
       Trial trial(context, good);
       trial.tensors.erase(operand.name);
       expect_refusal(trial, HQ_ERROR_VALUE, operand.name);
@@ -107,8 +121,8 @@ TEST_P(Arguments, ElementsThatAreNotNeighbours) {
   refuses_each_operand(
       HQ_ERROR_LAYOUT,
       [](hq_tensor& tensor) {
-        tensor.strides[0] = 1;
-        tensor.strides[1] = tensor.sizes[0];
+        tensor.strides[tensor.rank - 2] = 1;
+        tensor.strides[tensor.rank - 1] = tensor.sizes[tensor.rank - 2];
       },
       [](const Operand& operand) { return !is_scales(operand) && operand.values.rows() > 1; });
 }

@@ -4,6 +4,7 @@
 #include <latch>
 #include <thread>
 
+#include "tests/support/cuda_graphs.h"
 #include "tests/support/dynamic_cases.h"
 #include "tests/support/fixture.h"
 #include "tests/support/patterns.h"
@@ -16,26 +17,11 @@ using namespace support;
 using harness::cuda::call;
 using harness::cuda::Entry;
 
-using Handle = std::unique_ptr<void, void (*)(void*)>;
+const Shape kShapes[] = {{272, 512}, {131, 301}, {3, 130, 256}};
 
-const Shape kShapes[] = {{272, 512}, {131, 301}};
-
-Handle make_stream(hq_device device) {
-  constexpr unsigned kNonBlocking = 1;
-  harness::cuda::use(device);
-  void* stream = nullptr;
-  call(Entry<void**, unsigned>("cuStreamCreate"), &stream, kNonBlocking);
-  return {stream, [](void* handle) { Entry<void*>{"cuStreamDestroy_v2"}(handle); }};
-}
-
-// In this mode of capture, an allocation or a synchronisation on any thread is an error.
 Handle capture(Trial& trial) {
-  constexpr int kGlobalMode = 0;
-  void* graph = nullptr;
-  call(Entry<void*, int>("cuStreamBeginCapture_v2"), trial.context.stream, kGlobalMode);
-  EXPECT_EQ(trial.run(), HQ_OK) << hq_last_error();
-  call(Entry<void*, void**>("cuStreamEndCapture"), trial.context.stream, &graph);
-  return {graph, [](void* handle) { Entry<void*>{"cuGraphDestroy"}(handle); }};
+  return support::capture(trial.context.stream,
+                          [&] { EXPECT_EQ(trial.run(), HQ_OK) << hq_last_error(); });
 }
 
 std::vector<int> node_types(const Handle& graph) {
@@ -49,12 +35,6 @@ std::vector<int> node_types(const Handle& graph) {
   return types;
 }
 
-Handle instantiate(const Handle& graph) {
-  void* executable = nullptr;
-  call(Entry<void**, void*, uint64_t>("cuGraphInstantiateWithFlags"), &executable, graph.get(), 0);
-  return {executable, [](void* handle) { Entry<void*>{"cuGraphExecDestroy"}(handle); }};
-}
-
 void* current_context() {
   void* context = nullptr;
   call(Entry<void**>("cuCtxGetCurrent"), &context);
@@ -66,12 +46,13 @@ HQ_INSTANTIATE_ON(Gpu, cuda_targets());
 
 // Capture sees what the driver is given, not what the library reports. Work on any other stream
 // would run at once, and so touch the outputs. A sum over a whole tensor takes a second kernel,
-// and so does its maximum, before the one that encodes.
+// and so does its maximum, before the one that encodes. A producer that is not fused takes one
+// more.
 TEST_P(Gpu, ACallIsOneKernelOnTheCallersStream) {
   constexpr int kKernelNode = 0;
   const Handle stream = make_stream(context.device);
   context.stream = stream.get();
-  for (const Shape& shape : {kShapes[0], kShapes[1], {3, 130, 256}}) {
+  for (const Shape& shape : kShapes) {
     for (const Case& test_case : every_operator(HQ_BF16, shape)) {
       Trial trial(context, test_case);
       check(trial);
@@ -87,7 +68,7 @@ TEST_P(Gpu, ACallIsOneKernelOnTheCallersStream) {
   }
 }
 
-// The given and the global scales change too, and must be read on the device.
+// The given and the global scales and the counts change too, and must be read on the device.
 TEST_P(Gpu, AGraphReplaysOnChangedInput) {
   const Handle stream = make_stream(context.device);
   context.stream = stream.get();
@@ -100,7 +81,7 @@ TEST_P(Gpu, AGraphReplaysOnChangedInput) {
       const Handle executable = instantiate(capture(trial));
       for (const Case& replayed : {second[i], first[i]}) {
         trial.load(replayed);
-        call(Entry<void*, void*>("cuGraphLaunch"), executable.get(), stream.get());
+        replay(executable, stream.get());
         ASSERT_EQ(trial.faults(), "");
       }
     }
@@ -131,7 +112,8 @@ TEST_P(Gpu, ManyThreadsMayCallOnStreamsOfTheirOwn) {
   for (Trial& trial : trials) {
     callers.emplace_back([&] {
       ready.arrive_and_wait();
-      for (int round = 0; round < 20; round++)
+      // Each call would add to a residual once more.
+      for (int round = 0; round < (trial.tensors.contains("residual") ? 1 : 20); round++)
         EXPECT_EQ(trial.call(&trial.context, trial.tensors), HQ_OK);
       EXPECT_EQ(current_context(), nullptr);
     });
@@ -149,7 +131,10 @@ TEST_P(Gpu, TheCallersContextStaysCurrent) {
 }
 
 TEST_P(Gpu, AHostPointerIsRefused) {
-  for (const Case& test_case : every_operator(HQ_BF16, kShapes[0])) {
+  std::vector<Case> cases = every_operator(HQ_BF16, kShapes[0]);
+  cases.push_back(every_operator(HQ_BF16, {2, 3, 32}).back());
+  ASSERT_TRUE(cases.back().has("counts"));
+  for (const Case& test_case : cases) {
     const Trial on_host(halquant::Context(), test_case);
     for (const Operand& operand : test_case.operands) {
       Trial trial(context, test_case);

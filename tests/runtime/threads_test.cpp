@@ -8,6 +8,7 @@
 
 #include "tests/support/fixture.h"
 #include "tests/support/patterns.h"
+#include "tests/support/producer_cases.h"
 #include "tests/support/small_block_inputs.h"
 #include "tests/support/static_cases.h"
 
@@ -137,6 +138,14 @@ std::vector<Case> cases_with_subnormals(const Shape& shape) {
     cases.push_back(small_block_case(mixed_blocks(dtype, even, small.block), small, 3e38F));
     cases.push_back(
         small_block_dequantize_case(random_small_blocks(small, even, dtype), small, dtype, 3e38F));
+    // Narrowing this limit rounds.
+    const Array pairs = mixed_blocks(dtype, {shape[0], shape[1] / 2 * 2}, kBlock1x128);
+    cases.push_back(
+        swiglu(pairs, dtype == HQ_F16 ? 0.3F : 1e-39F).into({quantize_options(kBlock1x128)}));
+    if (dtype == HQ_BF16) {
+      cases.push_back(
+          rms_norm(with_residual(x), {.epsilon = 1e-40F}).into({quantize_options(kWholeRow)}));
+    }
     if (dtype == HQ_F32) std::ranges::move(static_operators_on(x), std::back_inserter(cases));
   }
   return cases;

@@ -6,6 +6,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "tests/support/guarded_tensor.h"
+
 namespace support {
 
 Shape strides_with_gap(const Shape& shape, int64_t gap) {
@@ -28,9 +30,9 @@ Shape column_major_strides(const Shape& shape) {
 }
 
 bool is_scales(const Operand& operand) {
-  return std::ranges::any_of(std::array{"scale", "offset", "zero_point"}, [&](const char* word) {
-    return operand.name.find(word) != std::string::npos;
-  });
+  return std::ranges::any_of(
+      std::array{"scale", "offset", "zero_point", "counts"},
+      [&](const char* word) { return operand.name.find(word) != std::string::npos; });
 }
 
 size_t free_dimensions(const Operand& operand) {
@@ -40,12 +42,19 @@ size_t free_dimensions(const Operand& operand) {
 }
 
 void Case::fit_workspace() {
-  const Operand& input = operand("x");
-  halquant::Tensor x(nullptr, input.values.dtype(), input.values.shape());
-  std::ranges::copy(input.strides, x.strides);
+  Tensors described;
+  for (const Operand& each : operands) described[each.name] = tensor_of(each, halquant::kCpu);
   halquant::Tensor workspace;
-  halquant::throw_if_failed(describe_workspace(&x, &workspace));
+  halquant::throw_if_failed(describe_workspace(described, &workspace));
   operand("workspace").values = Array(HQ_F32, {workspace.sizes[0]});
+}
+
+Case Case::with_workspace(const DescribeWorkspace& describe) const {
+  Case result = *this;
+  result.operands.push_back({"workspace", Role::kScratch, Array(HQ_F32, {0})});
+  result.describe_workspace = describe;
+  result.fit_workspace();
+  return result;
 }
 
 bool Case::has(const std::string& name) const {

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,14 @@ struct Operand {
   Shape strides = contiguous_strides(values.shape());
   int64_t slack = 0;  // elements between the tensor and its guard page, to misalign it
   bool is_swizzled = false;
+
+  // What an output that is updated in place holds before the call.
+  std::optional<Array> before = std::nullopt;
+
+  // A byte for each element. One with a 0 counts as a gap: it is poison, or behind the guard page.
+  std::optional<Array> in_use = std::nullopt;
+
+  bool uses(int64_t index) const { return !in_use || in_use->bits(index) != 0; }
 };
 
 inline bool is_output(const Operand& operand) { return operand.role != Role::kInput; }
@@ -45,8 +54,8 @@ inline bool is_result(const Operand& operand) {
   return is_output(operand) && operand.role != Role::kScratch;
 }
 
-// Scales may have any strides, unless they are swizzled, and so may offsets, zero points and their
-// gradients. The other operands have stride 1 in the last dimension.
+// Scales may have any strides, unless they are swizzled, and so may counts, offsets, zero points
+// and their gradients. The other operands have stride 1 in the last dimension.
 bool is_scales(const Operand& operand);
 
 // How many dimensions, from the first, have strides that a caller may choose.
@@ -62,13 +71,13 @@ struct Tensors : std::map<std::string, hq_tensor> {
 using Call = std::function<hq_status(const hq_context*, const Tensors&)>;
 
 // A `_workspace` function, with its options bound.
-using DescribeWorkspace = std::function<hq_status(const hq_tensor* x, hq_tensor* workspace)>;
+using DescribeWorkspace = std::function<hq_status(const Tensors&, hq_tensor* workspace)>;
 
 struct Case {
   std::string label;  // the operator and its options
   Call call;
   std::vector<Operand> operands;
-  DescribeWorkspace describe_workspace = nullptr;  // if that depends on the strides of x
+  DescribeWorkspace describe_workspace = nullptr;  // if that depends on the strides of x or y
 
   bool has(const std::string& name) const;
 
@@ -77,6 +86,7 @@ struct Case {
 
   // Gives `workspace` exactly the length that the library asks for.
   void fit_workspace();
+  Case with_workspace(const DescribeWorkspace& describe) const;
 
   Operand& operand(const std::string& name);
   Array values(const std::string& name) const;

@@ -9,13 +9,6 @@ namespace {
 
 using reference::Quantized;
 
-Case with_workspace(Case test_case, const DescribeWorkspace& describe) {
-  test_case.operands.push_back({"workspace", Role::kScratch, Array(HQ_F32, {0})});
-  test_case.describe_workspace = describe;
-  test_case.fit_workspace();
-  return test_case;
-}
-
 // Each pattern of kernel and each layout once. The sweeps have all the combinations.
 void add_small_blocks(const Array& given, uint64_t seed, std::vector<Case>& cases) {
   // Thousands of matrices would each be padded to 128 rows.
@@ -94,12 +87,17 @@ std::vector<BlockwiseOptions> every_flag_setting(const BlockwiseOptions& base) {
   return all;
 }
 
+hq_quantize_options with_tensors(hq_quantize_options options, const Tensors& tensors) {
+  options.scale = tensors("scale");
+  options.global_scale = tensors("global_scale");
+  options.workspace = tensors("workspace");
+  options.counts = tensors("counts");
+  return options;
+}
+
 Call quantize_call(const hq_quantize_options& options) {
   return [options](const hq_context* context, const Tensors& tensor) {
-    hq_quantize_options complete = options;
-    complete.scale = tensor("scale");
-    complete.global_scale = tensor("global_scale");
-    complete.workspace = tensor("workspace");
+    const hq_quantize_options complete = with_tensors(options, tensor);
     return hq_quantize(context, tensor("x"), &complete, tensor("codes"), tensor("scales"));
   };
 }
@@ -134,8 +132,8 @@ Case quantize_case(const Array& x, const hq_quantize_options& options) {
            " amax_floor=", options.amax_floor, " scale_max=", options.scale_max),
       quantize_call(options), x, reference::quantize(x, options));
   if (options.block.rows != HQ_ALL_ROWS) return test_case;
-  return with_workspace(test_case, [options](const hq_tensor* input, hq_tensor* workspace) {
-    return hq_quantize_workspace(input, &options, workspace);
+  return test_case.with_workspace([options](const Tensors& tensor, hq_tensor* workspace) {
+    return hq_quantize_workspace(tensor("x"), &options, workspace);
   });
 }
 
@@ -152,9 +150,11 @@ Case global_scale_case(const Array& x) {
     return hq_global_scale(context, tensor("x"), tensor("global_scale"), tensor("workspace"));
   };
   const Array answer = Array::of_values(HQ_F32, {reference::global_scale(x)});
-  return with_workspace(
-      {"global_scale", call, {{"x", Role::kInput, x}, {"global_scale", Role::kOutput, answer}}},
-      hq_global_scale_workspace);
+  const Case test_case{
+      "global_scale", call, {{"x", Role::kInput, x}, {"global_scale", Role::kOutput, answer}}};
+  return test_case.with_workspace([](const Tensors& tensor, hq_tensor* workspace) {
+    return hq_global_scale_workspace(tensor("x"), workspace);
+  });
 }
 
 Case dequantize_case(const Quantized& in, hq_block block, hq_dtype dtype) {

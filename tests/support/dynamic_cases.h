@@ -35,7 +35,9 @@ std::vector<hq_quantize_options> every_format_and_rule(hq_block block);
 // Each valid setting of the five flags, over `base`.
 std::vector<BlockwiseOptions> every_flag_setting(const BlockwiseOptions& base);
 
-// The operands `scale`, `global_scale` and `workspace` go into the options, if there are any.
+// The operands `scale`, `global_scale`, `workspace` and `counts` go into the options.
+hq_quantize_options with_tensors(hq_quantize_options options, const Tensors& tensors);
+
 Call quantize_call(const hq_quantize_options& options);
 Call dequantize_call(const hq_dequantize_options& options);
 Call blockwise_call(const BlockwiseOptions& options);

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
-#include "tests/support/small_block_cases.h"
+#include "tests/support/producer_cases.h"
 
 namespace support {
 namespace {
@@ -161,13 +161,19 @@ Case qat_case_for(const std::string& name, const Reader& read, Golden& golden) {
                    options);
 }
 
-Case quantize_case_for(const hq_quantize_options& options, const Arrays& tensors) {
-  const Array& x = tensors.at("x");
-  if (reference::has_small_blocks(options.format)) {
-    return small_block_case(x, options, global_scale_in(tensors));
-  }
-  if (!tensors.contains("scale")) return quantize_case(x, options);
-  return given_scale_case(x, tensors.at("scale").value(0), options.format);
+Quantizing quantizing_in(const json& options, const Arrays& tensors) {
+  Quantizing how{quantize_options_in(options), std::nullopt, global_scale_in(tensors)};
+  if (tensors.contains("scale")) how.scale = tensors.at("scale").value(0);
+  return how;
+}
+
+Producer rms_norm_for(const Reader& read, const Golden& golden) {
+  const halquant::QuantizeRmsNormOptions defaults;
+  NormChoices choices{defaults.epsilon, defaults.gamma_offset, true};
+  read("epsilon", choices.epsilon)("gamma_offset", choices.gamma_offset);
+  NormInputs in{golden.tensors.at("x"), golden.tensors.at("gamma")};
+  if (golden.before.contains("residual")) in.residual = golden.before.at("residual");
+  return rms_norm(in, choices);
 }
 
 Case dequantize_case_for(const json& options, const Arrays& tensors) {
@@ -186,7 +192,14 @@ Case case_for(const std::string& name, const json& options, Golden& golden) {
   if (name == "dequantize") return dequantize_case_for(options, tensors);
   const Array& x = tensors.at("x");
   if (name == "encode") return encode_case(x, tensors.at("codes").dtype());
-  if (name == "quantize") return quantize_case_for(quantize_options_in(options), tensors);
+  if (name == "quantize") return quantize_case(x, quantizing_in(options, tensors));
+  if (name == "quantize_rms_norm")
+    return rms_norm_for({options}, golden).into(quantizing_in(options, tensors));
+  if (name == "quantize_swiglu") {
+    const Producer gated =
+        options.contains("limit") ? swiglu(x, options["limit"].get<float>()) : swiglu(x);
+    return gated.into(quantizing_in(options, tensors));
+  }
   if (name == "global_scale") return global_scale_case(x);
   if (name == "fp8_quant") return fp8_quant_case(x);
   if (name == "fp8_quant_blockwise") return blockwise_case(x, blockwise_options_in(options));
@@ -204,10 +217,16 @@ std::vector<Golden> read_goldens() {
   for (const json& entry : index.at("cases")) {
     Golden& golden = goldens.emplace_back();
     golden.tensors = read_tensors(entry.at("tensors"), data);
+    golden.before = read_tensors(entry.value("before", json::object()), data);
     golden.yardsticks = read_tensors(entry.value("yardsticks", json::object()), data);
     golden.test_case = case_for(entry.at("operator"), entry.at("options"), golden);
   }
   return goldens;
+}
+
+uint64_t read_digest(const std::string& name) {
+  return std::stoull(json::parse(open("goldens.json")).at("digests").at(name).get<std::string>(),
+                     nullptr, 16);
 }
 
 }  // namespace support

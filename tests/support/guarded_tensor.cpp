@@ -40,6 +40,39 @@ Shape coordinates(int64_t index, Shape shape) {
   return shape;
 }
 
+// Elements in use that are neighbours in memory.
+struct Run {
+  int64_t index;
+  int64_t length;
+  int64_t offset;  // from element 0, in elements
+};
+
+std::vector<Run> runs_of(const Operand& operand) {
+  const Array& values = operand.values;
+  const Shape& shape = values.shape();
+  const int64_t count = values.count();
+  const int64_t dense = operand.strides == contiguous_strides(shape) ? count
+                        : operand.strides.back() == 1                ? values.columns()
+                                                                     : 1;
+  std::vector<Run> runs;
+  for (int64_t first = 0; first < count; first += dense) {
+    int64_t offset = 0;
+    for (int64_t rest = first, dim = std::ssize(shape); dim-- > 0; rest /= shape[dim]) {
+      offset += rest % shape[dim] * operand.strides[dim];
+    }
+    if (!operand.in_use) {
+      runs.push_back({first, dense, offset});
+      continue;
+    }
+    for (int64_t i = 0; i < dense; i++) {
+      if (!operand.uses(first + i)) continue;
+      if (i == 0 || !operand.uses(first + i - 1)) runs.push_back({first + i, 0, offset + i});
+      runs.back().length++;
+    }
+  }
+  return runs;
+}
+
 std::string show(hq_dtype dtype, uint32_t bits) {
   std::ostringstream text;
   text.precision(9);
@@ -80,9 +113,13 @@ hq_tensor tensor_of(const Operand& operand, hq_device device) {
 
 GuardedTensor::Window GuardedTensor::window_for(const Operand& operand, Edge edge) {
   int64_t lowest = 0;
-  int64_t end = 0;
-  if (operand.values.count() > 0) {
-    end = 1;
+  int64_t end = operand.values.count() > 0 ? 1 : 0;  // a GPU must know the address of element 0
+  if (operand.in_use) {
+    for (const Run& run : runs_of(operand)) {
+      lowest = std::min(lowest, run.offset);
+      end = std::max(end, run.offset + run.length);
+    }
+  } else if (end > 0) {
     for (size_t dim = 0; dim < operand.strides.size(); dim++) {
       const int64_t reach = (operand.values.shape()[dim] - 1) * operand.strides[dim];
       (reach < 0 ? lowest : end) += reach;
@@ -95,6 +132,7 @@ GuardedTensor::Window GuardedTensor::window_for(const Operand& operand, Edge edg
 
 GuardedTensor::GuardedTensor(hq_device device, const Operand& operand, Edge edge)
     : operand_(operand),
+      edge_(edge),
       poison_(poison_for(operand.role, edge)),
       window_(window_for(operand, edge)),
       arena_(device, window_.bytes),
@@ -108,7 +146,7 @@ bool GuardedTensor::fits(const Operand& operand) const {
   return operand.name == operand_.name && operand.role == operand_.role &&
          operand.values.dtype() == operand_.values.dtype() &&
          operand.values.shape() == operand_.values.shape() && operand.strides == operand_.strides &&
-         operand.slack == operand_.slack;
+         operand.slack == operand_.slack && window_for(operand, edge_) == window_;
 }
 
 int64_t GuardedTensor::row_offset(int64_t row) const {
@@ -124,17 +162,6 @@ int64_t GuardedTensor::column_step() const {
   return (tensor_.rank == 0 ? 1 : operand_.strides.back()) * element_bytes(tensor_.dtype);
 }
 
-int64_t GuardedTensor::offset_of(int64_t index) const {
-  const int64_t columns = operand_.values.columns();
-  return row_offset(index / columns) + index % columns * column_step();
-}
-
-int64_t GuardedTensor::run_length() const {
-  const Array& values = operand_.values;
-  if (operand_.strides == contiguous_strides(values.shape())) return values.count();
-  return operand_.strides.back() == 1 ? values.columns() : 1;
-}
-
 std::byte* GuardedTensor::host_window() const {
   return staging_ ? staging_->begin() : window_begin_;
 }
@@ -147,40 +174,48 @@ const std::byte* GuardedTensor::fetch() const {
   return host_window();
 }
 
+const Array* GuardedTensor::initial_values() const {
+  if (operand_.role == Role::kInput) return &operand_.values;
+  return operand_.before ? &*operand_.before : nullptr;
+}
+
 void GuardedTensor::load(const Operand& operand) {
-  const bool is_input = operand.role == Role::kInput;
-  if (is_input && loaded_ && operand.values.data() == operand_.values.data()) return;
+  const bool is_same =
+      operand.values.data() == operand_.values.data() && !operand.in_use && !operand_.in_use;
+  if (operand.role == Role::kInput && loaded_ && is_same) return;
   operand_ = operand;
   loaded_ = true;
 
-  if (!is_input) return fill(tensor_.device, window_begin_, window_.bytes, poison_);
+  const Array* values = initial_values();
+  if (values == nullptr) return fill(tensor_.device, window_begin_, window_.bytes, poison_);
 
   std::byte* window = host_window();
   fill(halquant::kCpu, window, window_.bytes, poison_);
-  const Array& values = operand_.values;
-  const int64_t width = element_bytes(values.dtype());
-  const int64_t run = run_length();
-  for (int64_t index = 0, count = values.count(); index < count; index += run) {
-    std::memcpy(window + offset_of(index), values.data() + index * width, run * width);
+  const int64_t width = element_bytes(values->dtype());
+  for (const Run& run : runs_of(operand_)) {
+    std::memcpy(window + window_.origin + run.offset * width, values->data() + run.index * width,
+                run.length * width);
   }
   if (staging_) harness::upload(tensor_.device, window_begin_, {window, window + window_.bytes});
 }
 
-std::string GuardedTensor::wrong_elements(const std::byte* window) const {
-  const Array& values = operand_.values;
+std::string GuardedTensor::wrong_elements(const std::byte* window, const Array& values,
+                                          bool any_nan) const {
   const hq_dtype dtype = values.dtype();
   const int64_t width = element_bytes(dtype);
   const int64_t step = column_step();
   const int64_t columns = values.columns();
-  const Codec* any_nan = operand_.role == Role::kOutputAnyNan ? &Codec::of(dtype) : nullptr;
+  const Codec* codec = any_nan ? &Codec::of(dtype) : nullptr;
   const auto is_free_nan = [&](uint32_t bits) {
-    return any_nan != nullptr && std::isnan(any_nan->decode(bits));
+    return codec != nullptr && std::isnan(codec->decode(bits));
   };
   const auto visit_wrong = [&](int64_t row, const auto& visit) {
     const std::byte* found = window + row_offset(row);
     const std::byte* expected = values.data() + row * columns * width;
-    if (step == width && std::memcmp(found, expected, columns * width) == 0) return;
+    if (!operand_.in_use && step == width && std::memcmp(found, expected, columns * width) == 0)
+      return;
     for (int64_t column = 0; column < columns; column++) {
+      if (!operand_.uses(row * columns + column)) continue;
       const uint32_t got = reference::load_bits(found + column * step, width);
       const uint32_t want = values.bits(row * columns + column);
       if (got != want && !(is_free_nan(want) && is_free_nan(got))) {
@@ -209,35 +244,35 @@ std::string GuardedTensor::wrong_elements(const std::byte* window) const {
 }
 
 std::string GuardedTensor::stray_writes(const std::byte* window) const {
-  const Array& values = operand_.values;
-  const int64_t width = element_bytes(values.dtype());
-  const int64_t run = run_length();
-  std::vector<int64_t> starts;
-  for (int64_t index = 0, count = values.count(); index < count; index += run) {
-    starts.push_back(offset_of(index));
-  }
-  std::ranges::sort(starts);
-  starts.push_back(window_.bytes);
+  const int64_t width = element_bytes(operand_.values.dtype());
+  std::vector<Run> runs = runs_of(operand_);
+  std::ranges::sort(runs, {}, &Run::offset);
+  runs.push_back({0, 0, (window_.bytes - window_.origin) / width});
 
   int64_t offset = 0;
-  for (const int64_t start : starts) {
+  for (const Run& run : runs) {
+    const int64_t start = window_.origin + run.offset * width;
     for (; offset < start; offset++) {
       if (window[offset] == poison_) continue;
       return "\n" + operand_.name + ": byte " + std::to_string(offset - window_.origin) +
-             " from `data` belongs to no element, but was written";
+             " from `data` belongs to no element in use, but was written";
     }
-    offset = start + run * width;
+    offset = start + run.length * width;
   }
   return "";
 }
 
 std::string GuardedTensor::mismatches() const {
   const std::byte* window = fetch();
-  return (operand_.role == Role::kScratch ? "" : wrong_elements(window)) + stray_writes(window);
+  if (operand_.role == Role::kScratch) return stray_writes(window);
+  return wrong_elements(window, operand_.values, operand_.role == Role::kOutputAnyNan) +
+         stray_writes(window);
 }
 
-bool GuardedTensor::is_all_poison() const {
+bool GuardedTensor::is_as_loaded() const {
   const std::byte* window = fetch();
+  if (const Array* values = initial_values())
+    return wrong_elements(window, *values, false).empty() && stray_writes(window).empty();
   return std::count(window, window + window_.bytes, poison_) == window_.bytes;
 }
 

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tests/support/arena.h"
 #include "tests/support/case.h"
@@ -29,32 +30,34 @@ class GuardedTensor {
   // Whether load() can take this operand: it has the same name, dtype and layout.
   bool fits(const Operand& operand) const;
 
-  // Writes an input's elements, or poisons an output.
+  // Writes what the operand holds before a call, which for most outputs is only poison.
   void load(const Operand& operand);
 
   // What differs from the operand's values or from the poison around them, or nothing.
   std::string mismatches() const;
 
-  bool is_all_poison() const;
+  bool is_as_loaded() const;
 
  private:
-  // The bytes that are written and checked: the tensor, and a margin on its unguarded side.
+  // The bytes that are written and checked: the elements in use, and a margin on the unguarded
+  // side.
   struct Window {
     int64_t bytes;
     int64_t origin;  // of element 0
+    bool operator==(const Window&) const = default;
   };
 
   static Window window_for(const Operand& operand, Edge edge);
   int64_t row_offset(int64_t row) const;
   int64_t column_step() const;
-  int64_t offset_of(int64_t index) const;
-  int64_t run_length() const;  // how many elements at a time are neighbours in memory
   std::byte* host_window() const;
   const std::byte* fetch() const;
-  std::string wrong_elements(const std::byte* window) const;
+  const Array* initial_values() const;  // NULL for poison
+  std::string wrong_elements(const std::byte* window, const Array& values, bool any_nan) const;
   std::string stray_writes(const std::byte* window) const;
 
   Operand operand_;
+  Edge edge_;
   std::byte poison_;
   Window window_;
   Arena arena_;

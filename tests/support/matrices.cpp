@@ -9,7 +9,7 @@ namespace support {
 using reference::round_up;
 
 std::vector<Matrix> swept_matrices(std::span<const int64_t> row_lengths) {
-  constexpr std::array<int64_t, 5> kFewLengths{31, 33, 100, 129, 1000};
+  constexpr std::array<int64_t, 7> kFewLengths{31, 33, 100, 129, 1000, 16400, 33000};
   if (std::getenv("HALQUANT_FEW_SHAPES") != nullptr) row_lengths = kFewLengths;
   std::vector<Matrix> all;
   for (const int64_t length : row_lengths) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "tests/support/producer_cases.h"
 #include "tests/support/small_block_inputs.h"
 #include "tests/support/static_inputs.h"
 
@@ -25,7 +26,11 @@ class Drawer {
                                                               &Drawer::fp8_quant,
                                                               &Drawer::blockwise,
                                                               &Drawer::blockwise,
-                                                              &Drawer::rms_norm,
+                                                              &Drawer::rms_norm_quant,
+                                                              &Drawer::produced,
+                                                              &Drawer::produced,
+                                                              &Drawer::produced,
+                                                              &Drawer::padded_experts,
                                                               &Drawer::affine_per_channel,
                                                               &Drawer::affine_per_tensor,
                                                               &Drawer::qat_symmetric,
@@ -162,7 +167,45 @@ class Drawer {
     return blockwise_case(values(shape(2, 2)), options);
   }
 
-  Case rms_norm() {
+  Quantizing quantizing() {
+    static const std::vector<Quantizing> kAll = every_quantizing();
+    Quantizing how = once_in(3) ? pick(kAll) : pick(fused_quantizings());
+    if (how.scale) how.scale = given_scale();
+    how.global_scale = given_scale();
+    return how;
+  }
+
+  Producer producer(Shape sizes) {
+    if (once_in(2)) {
+      sizes.back() *= 2;
+      const auto limit =
+          one_of<std::optional<float>>({std::nullopt, std::nullopt, 0.3F, 7.F, 1e30F});
+      return swiglu(values(sizes), limit);
+    }
+    NormInputs in{values(sizes), {}};
+    const hq_dtype gamma = small_dtype();
+    in.gamma = (once_in(4) ? normal_with_extremes : normal)(gamma, {sizes.back()}, seed());
+    if (!once_in(3)) in.residual = values(sizes);
+    return rms_norm(in, {one_of({0.F, 1e-6F}), one_of({0.F, 0.F, 1.F}), once_in(2)});
+  }
+
+  Case produced() {
+    const Quantizing how = quantizing();
+    return producer(shape_that_fits(shape_for(how.options.block), how.options.format)).into(how);
+  }
+
+  Case padded_experts() {
+    Quantizing how = quantizing();
+    while (!how.takes_counts()) how = quantizing();
+    Shape sizes = shape_that_fits(shape(2, 2), how.options.format);
+    sizes.insert(sizes.begin(), size_up_to(4));
+    const Case full = once_in(2) ? quantize_case(values(sizes), how) : producer(sizes).into(how);
+    std::vector<int64_t> counts(sizes[0]);
+    for (int64_t& count : counts) count = random_.below(sizes[1] + 5) - 2;
+    return with_counts(full, counts);
+  }
+
+  Case rms_norm_quant() {
     const RmsNormDtypes dtypes{small_dtype(), once_in(3) ? 0 : small_dtype(), pick(kFloatTypes),
                                once_in(2) ? hq_dtype{HQ_INT8} : pick(kFloatTypes)};
     const hq_dtype format = pick(kFormats);

@@ -65,6 +65,53 @@ TEST(Rig, NoticesAWriteToAnInput) {
   EXPECT_FALSE(trial.inputs_untouched());
 }
 
+TEST(Rig, TellsAnUpdatedOutputFromAnUntouchedOne) {
+  Case increment{"increment",
+                 [](const hq_context*, const Tensors& tensor) {
+                   ++*static_cast<uint8_t*>(tensor("sum")->data);
+                   return HQ_OK;
+                 },
+                 {{"sum", Role::kOutput, Array::filled(HQ_INT8, {1}, 4)}}};
+  increment.operand("sum").before = Array::filled(HQ_INT8, {1}, 3);
+  Trial trial(halquant::Context(), increment);
+  EXPECT_TRUE(trial.outputs_untouched());
+  trial.run();
+  EXPECT_EQ(trial.faults(), "");
+  EXPECT_FALSE(trial.outputs_untouched());
+  trial.run();
+  EXPECT_NE(trial.faults(), "");
+  trial.load(increment);
+  EXPECT_TRUE(trial.outputs_untouched());
+}
+
+// Copies these elements of four, of which the first and the third are in use.
+std::string faults_of_copying(const std::vector<int>& elements) {
+  const Array values = Array::filled(HQ_INT8, {4}, 3);
+  Case copy{"copy",
+            [&](const hq_context*, const Tensors& tensor) {
+              const auto* from = static_cast<volatile uint8_t*>(tensor("from")->data);
+              for (const int i : elements)
+                static_cast<uint8_t*>(tensor("to")->data)[i] = from[i] & 3;
+              return HQ_OK;
+            },
+            {{"from", Role::kInput, values}, {"to", Role::kOutput, values}}};
+  for (Operand& operand : copy.operands) operand.in_use = Array::of_bits(HQ_INT8, {1, 0, 1, 0});
+  Trial trial(halquant::Context(), copy);
+  trial.run();
+  return trial.faults();
+}
+
+TEST(Rig, ShowsAWriteToAnElementThatIsNotInUse) {
+  EXPECT_EQ(faults_of_copying({0, 2}), "");
+  EXPECT_NE(faults_of_copying({0}), "");
+  EXPECT_NE(faults_of_copying({0, 1, 2}), "");
+}
+
+TEST(Rig, DiesOnAReadPastTheLastElementInUse) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_DEATH(faults_of_copying({3}), "copy");
+}
+
 TEST(Rig, DiesOnAReadPastEitherEnd) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_DEATH(damaged_copy([](auto* from, auto* to) { to[0] = from[kSpan]; }).run(), "copy");

@@ -7,6 +7,7 @@
 #include "tests/support/dynamic_cases.h"
 #include "tests/support/join.h"
 #include "tests/support/patterns.h"
+#include "tests/support/producer_cases.h"
 #include "tests/support/static_inputs.h"
 
 namespace support {
@@ -220,6 +221,7 @@ std::vector<Case> every_operator(hq_dtype dtype, const Shape& shape, uint64_t se
   std::vector<Case> cases = every_dynamic_operator(dtype, shape, seed);
   std::ranges::move(static_operators_on(normal(dtype, shape, seed), seed),
                     std::back_inserter(cases));
+  std::ranges::move(serving_operators(dtype, shape, seed), std::back_inserter(cases));
   return cases;
 }
 

@@ -66,7 +66,7 @@ Passes<AsymmetricOptions> qat_per_group_cases(const QatInputs& in,
 // and the options depend on its shape alone.
 std::vector<Case> static_operators_on(const Array& x, uint64_t seed = 0);
 
-// These and every_dynamic_operator(), on normal data.
+// These, every_dynamic_operator() and serving_operators(), on normal data.
 std::vector<Case> every_operator(hq_dtype dtype, const Shape& shape, uint64_t seed = 0);
 
 }  // namespace support

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <mutex>
 #include <stdexcept>
@@ -37,10 +38,12 @@ Trial::Trial(const hq_context& base_context, const Case& test_case, Edge edge)
 
 void Trial::load(const Case& test_case) {
   case_ = test_case;
-  if (case_.describe_workspace) {
-    const Operand& x = case_.operand("x");
-    if (x.strides != contiguous_strides(x.values.shape())) case_.fit_workspace();
-  }
+  const auto has_strided_values = [](const Operand& operand) {
+    return (operand.name == "x" || operand.name == "y") &&
+           operand.strides != contiguous_strides(operand.values.shape());
+  };
+  if (case_.describe_workspace && std::ranges::any_of(case_.operands, has_strided_values))
+    case_.fit_workspace();
   call = test_case.call;
   tensors.clear();
   placed_.resize(case_.operands.size());
@@ -92,14 +95,14 @@ std::string Trial::faults() const {
 
 bool Trial::inputs_untouched() const {
   for (size_t i = 0; i < placed_.size(); i++) {
-    if (!is_output(case_.operands[i]) && !placed_[i]->mismatches().empty()) return false;
+    if (!is_output(case_.operands[i]) && !placed_[i]->is_as_loaded()) return false;
   }
   return true;
 }
 
 bool Trial::outputs_untouched() const {
   for (size_t i = 0; i < placed_.size(); i++) {
-    if (is_output(case_.operands[i]) && !placed_[i]->is_all_poison()) return false;
+    if (is_output(case_.operands[i]) && !placed_[i]->is_as_loaded()) return false;
   }
   return true;
 }
