@@ -9,21 +9,25 @@ const [BLUE, GREY, , GREEN, , RED] = COLOURS;
 
 const element = (id) => document.getElementById(id);
 const runs = JSON.parse(element("runs").textContent);
+const engines = JSON.parse(element("record").textContent);
 
 const plain = (text) => text.replace(/[&<>]/g, (c) => ({ "&": "&amp;", "<": "&lt;", ">": "&gt;" })[c]);
 const distinct = (values) => [...new Set(values)];
 const resultOf = (row, name) => (Object.hasOwn(row.contenders, name) ? row.contenders[name] : {});
 const seconds = (row) => row.contenders[OURS].seconds;
 const share = (row) => row.copy_seconds / seconds(row);
+const isCached = (row) => row.calls > 1; // A copy is then no limit.
+const microseconds = (time) => (time ? Number((time * 1e6).toPrecision(3)).toLocaleString("en") : "");
 const contendersOf = (rows) => distinct([OURS, ...rows.flatMap((row) => Object.keys(row.contenders))]);
 
-// "All threads" is the same workload on machines that have different numbers of them.
-const threadsOf = (row) => (row.group === "threads" ? `${row.threads} thr.` : "");
+// "All threads" is the same workload on machines that have different numbers of them. The race
+// times some tensors of the other groups in its own way.
+const mannerOf = (row) => (row.group === "threads" ? `${row.threads} thr.` : row.group === "decode" ? "decode" : "");
 const tensorOf = (row) => [row.target, row.operator, row.dtype, row.shape.join("x")];
-const keyOf = (row) => JSON.stringify([...tensorOf(row), threadsOf(row)]);
+const keyOf = (row) => JSON.stringify([...tensorOf(row), mannerOf(row)]);
 
 // The parts of each name that tell the rows apart, and always the operator.
-function labelsOf(rows, partsOf = (row) => [...tensorOf(row), threadsOf(row)]) {
+function labelsOf(rows, partsOf = (row) => [...tensorOf(row), mannerOf(row)]) {
   const names = rows.map(partsOf);
   const varies = (index) => index === 1 || names.some((name) => name[index] !== names[0][index]);
   return names.map((name) => name.filter((part, index) => part && varies(index)).join(" "));
@@ -66,14 +70,15 @@ function drawBars(id, rows, traces, xaxis, whyEmpty, more = {}) {
   draw(id, traces.map((trace) => ({ ...bars, ...trace })), layout, whyEmpty);
 }
 
+const atOne = () => ({ type: "line", x0: 1, x1: 1, yref: "paper", y0: 0, y1: 1, line: { dash: "dot", width: 1 } });
+
 function drawShare(rows) {
   const traces = contendersOf(rows).map((name) => ({
     name: plain(name),
     x: rows.map((row) => row.copy_seconds / resultOf(row, name).seconds),
   }));
-  const copy = { type: "line", x0: 1, x1: 1, yref: "paper", y0: 0, y1: 1, line: { dash: "dot", width: 1 } };
   const xaxis = { title: { text: "share of a copy's bandwidth" }, tickformat: ".0%" };
-  drawBars("share", rows, traces, xaxis, "No workload fits the filters.", { shapes: [copy] });
+  drawBars("share", rows, traces, xaxis, "No workload fits the filters.", { shapes: [atOne()] });
 }
 
 // A line for each set of rows that has a member in `group`, and a dotted one for each target's copy.
@@ -104,7 +109,8 @@ function drawLines(id, rows, group, partsOf, xOf, xaxis, whyEmpty) {
   draw(id, traces, { height: 400, xaxis, yaxis }, whyEmpty);
 }
 
-function drawScaling(rows) {
+function drawScaling(all) {
+  const rows = all.filter((row) => row.group !== "decode");
   drawLines(
     "size",
     rows.filter((row) => row.group !== "threads"),
@@ -146,6 +152,45 @@ function table(id, heads, lines, className) {
   }
 }
 
+function drawRace(rows) {
+  const ratio = (row, name) => seconds(row) / resultOf(row, name).seconds;
+  const timed = (name, among) => among.filter((row) => ratio(row, name));
+  const rivals = distinct([engines.name, ...contendersOf(rows).slice(1)]).filter((name) => timed(name, rows).length > 0);
+  element("engines").textContent = rivals.includes(engines.name)
+    ? `The engines are ${engines.engines}, on an ${engines.hardware} with PyTorch ${engines.versions.torch}. ${engines.source} ${engines.method}`
+    : `The serving engines' times hold only for an ${engines.hardware}, and are shown only for its cells.`;
+
+  const standings = distinct(rows.map((row) => row.target)).flatMap((target) =>
+    rivals.flatMap((name) => {
+      const cells = timed(name, rows).filter((row) => row.target === target);
+      if (cells.length === 0) return [];
+      const mean = Math.exp(cells.reduce((sum, row) => sum + Math.log(ratio(row, name)), 0) / cells.length);
+      const worst = cells.reduce((a, b) => (ratio(b, name) > ratio(a, name) ? b : a));
+      const cell = `${worst.operator} ${worst.shape.join("x")}`;
+      return [[name, target, cells.length, mean.toFixed(2), ratio(worst, name).toFixed(2), cell]];
+    }),
+  );
+  table("standings", ["rival", "target", "cells", "geometric mean", "worst", "the worst cell"], standings);
+
+  const charted = rivals.filter((name) => name !== "PyTorch eager");
+  const traces = charted.map((name) => ({ name: plain(name), x: rows.map((row) => ratio(row, name)) }));
+  const racing = runs.filter((run) => run.rows.some((row) => row.group === "decode")).map((run) => run.name);
+  const elsewhere = racing.length > 0 ? ` The race is in these runs: ${racing.join(", ")}.` : "";
+  const whyEmpty = rows.length > 0 ? "No rival was timed." : `No cell of the race fits the filters.${elsewhere}`;
+  drawBars("race", rows, traces, { title: { text: "halquant's time over the rival's" } }, whyEmpty, { shapes: [atOne()], showlegend: true });
+
+  const labels = labelsOf(rows);
+  const against = (row, name) =>
+    ratio(row, name) ? `${microseconds(resultOf(row, name).seconds)} (${ratio(row, name).toFixed(2)})` : "";
+  const lines = rows.map((row, index) => [
+    labels[index],
+    microseconds(seconds(row)),
+    isCached(row) ? "" : `${(100 * share(row)).toFixed(0)}%`,
+    ...rivals.map((name) => against(row, name)),
+  ]);
+  table("cells", ["cell", OURS, "share of a copy", ...rivals], lines);
+}
+
 // The list of regressions covers all groups, so that none hides behind that filter.
 function drawChange(rows, inGroup, baseline) {
   const before = new Map((baseline?.rows ?? []).map((row) => [keyOf(row), row]));
@@ -175,14 +220,13 @@ function drawChange(rows, inGroup, baseline) {
   const lines = changes
     .filter(({ change, noise }) => change < -noise)
     .map(({ row, old, change, noise }) => [
-      [...tensorOf(row), threadsOf(row)].join(" ").trim(),
+      [...tensorOf(row), mannerOf(row)].join(" ").trim(),
       ...[share(old), share(row), change, noise].map(percent),
     ]);
   table("regressions", ["regression", "before", "now", "change", "noise"], lines, "regression");
 }
 
 function listFigures(rows) {
-  const microseconds = (time) => (time ? Number((time * 1e6).toPrecision(3)).toLocaleString("en") : "");
   const cell = (result) => {
     if (result.skipped !== undefined) return `skipped: ${result.skipped}`;
     const differing = result.differing === undefined ? "" : ` (${result.differing.toLocaleString("en")})`;
@@ -227,7 +271,8 @@ function update() {
   const filters = ["target", "operator", "dtype"].map((field) => filterOn(field, run.rows));
   const inGroup = filterOn("group", run.rows, "memory");
   const rows = run.rows.filter((row) => filters.every((passes) => passes(row)));
-  drawShare(rows.filter(inGroup));
+  drawShare(rows.filter((row) => inGroup(row) && !isCached(row)));
+  drawRace(rows.filter((row) => row.group === "decode"));
   drawScaling(rows);
   drawTuned(rows.filter(inGroup));
   drawChange(rows, inGroup, baseline);

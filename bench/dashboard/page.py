@@ -5,6 +5,7 @@ import re
 from importlib import metadata
 from pathlib import Path
 
+from bench import engines
 from bench.results import Run
 
 HERE = Path(__file__).parent
@@ -15,10 +16,15 @@ def _finite(value: object) -> object:
     return json.loads(json.dumps(value), parse_constant=lambda _: None)
 
 
+def _embedded(value: object) -> str:
+    return json.dumps(_finite(value)).replace("<", "\\u003c")  # No text can end the script.
+
+
 def render(runs: list[Run]) -> str:
     plotly = metadata.distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
     parts = {
-        "@RUNS@": json.dumps(_finite(runs)).replace("<", "\\u003c"),  # No text can end the script.
+        "@RUNS@": _embedded(list(map(engines.with_engines, runs))),
+        "@ENGINES@": _embedded(engines.RECORD | {"name": engines.ENGINES}),
         "@PLOTLY@": Path(str(plotly)).read_text(encoding="utf-8"),
         "@CHARTS@": (HERE / "charts.js").read_text(encoding="utf-8"),
     }

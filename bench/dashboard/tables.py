@@ -7,10 +7,12 @@ import re
 from collections.abc import Callable, Iterable
 from statistics import median
 
+from bench import engines
 from bench.common import Failure
 from bench.results import OURS, Row, Run, share
 
 Table = list[list[str]]
+COMPILED = "torch.compile"
 MARKED = re.compile(r"(<!-- (\w+) of (\S+), (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -34,6 +36,11 @@ def _percent(row: Row | None, contender: str = OURS) -> str:
 
 def _microseconds(seconds: float) -> str:
     return f"{float(f'{seconds * 1e6:.3g}'):,g}"
+
+
+def _seconds(row: Row, name: str = OURS) -> str:
+    seconds = row["contenders"].get(name, {}).get("seconds")
+    return _microseconds(seconds) if seconds else ""
 
 
 def _in(rows: Iterable[Row], *groups: str) -> list[Row]:
@@ -103,15 +110,11 @@ def further(rows: list[Row]) -> Table:
 
 
 def small(rows: list[Row]) -> Table:
-    def time(row: Row, name: str) -> str:
-        seconds = row["contenders"].get(name, {}).get("seconds")
-        return _microseconds(seconds) if seconds else ""
-
     rows = [row for row in _in(rows, "upstream") if len(row["contenders"]) > 1]
     names = [OURS, *_peers(rows)]
     return [["operator", "tensor", "copy", *names]] + [
         [row["operator"], _tensor(row), _microseconds(row["copy_seconds"])]
-        + [time(row, name) for name in names]
+        + [_seconds(row, name) for name in names]
         for row in rows
     ]
 
@@ -128,7 +131,7 @@ def sizes(rows: list[Row]) -> Table:
         and {row["shape"][0], 10 * row["shape"][0]} & counts
     ]
     rows.sort(key=lambda row: row["shape"])
-    return _crossed(rows, _shape, lambda row: _microseconds(row["contenders"][OURS]["seconds"]))
+    return _crossed(rows, _shape, _seconds)
 
 
 def calls(rows: list[Row]) -> Table:
@@ -140,10 +143,70 @@ def calls(rows: list[Row]) -> Table:
     return [["quickest", "median", "slowest"], [ends[0], middle, ends[1]]]
 
 
-VIEWS = {view.__name__: view for view in (operators, variations, further, small, sizes, calls)}
+def speedups(rows: list[Row]) -> Table:
+    table = [["operator", "tensor", "µs", "share of a copy", f"{COMPILED}, µs", "times as fast"]]
+    for row in _in(rows, "memory"):
+        if ratio := engines.ratio(row, COMPILED):
+            figures = [_seconds(row), _percent(row), _seconds(row, COMPILED), f"{1 / ratio:.1f}"]
+            table.append([row["operator"], _tensor(row), *figures])
+    return table
+
+
+def experts(rows: list[Row]) -> Table:
+    """Microseconds by the rows in use, and in brackets as a percentage of the time for all."""
+    rows = _in(rows, "experts")
+    times = {row["operator"]: row["contenders"][OURS]["seconds"] for row in rows}
+
+    def cell(row: Row) -> str:
+        full = times.get(f"{row['operator']}_counts_all")
+        part = f" ({100 * row['contenders'][OURS]['seconds'] / full:.1f})" if full else ""
+        return _seconds(row) + part
+
+    named = [(row, *row["operator"].partition("_counts_")) for row in rows]
+    rows = [row | {"operator": name, "used": used} for row, name, _, used in named]
+    return _crossed(rows, lambda row: f"{row['used']} of {_shape(row)}", cell)
+
+
+def decode(rows: list[Row]) -> Table:
+    """Microseconds, and in brackets over the best engine's. The share is at the most rows."""
+    lines: dict[tuple[str, int], dict[int, Row]] = {}
+    for row in _in(rows, "decode"):
+        lines.setdefault((row["operator"], row["shape"][-1]), {})[row["shape"][0]] = row
+    counts = sorted({count for line in lines.values() for count in line})
+    if not counts:
+        return []
+
+    def ours(row: Row) -> str:
+        ratio = engines.ratio(row, engines.ENGINES)
+        return _seconds(row) + (f" ({ratio:.2f})" if ratio else "")
+
+    def cells(line: dict[int, Row], cell: Callable[[Row], str]) -> list[str]:
+        return [cell(line[count]) if count in line else "" for count in counts]
+
+    heads = [f"{count:,} {'row' if count == 1 else 'rows'}" for count in counts]
+    peers_heads = [f"{COMPILED}: {counts[0]:,}", *(f"{count:,}" for count in counts[1:])]
+    table = [["operator", "width", *heads, "share of a copy", *peers_heads]]
+    for (operator, width), line in lines.items():
+        compiled = cells(line, lambda row: _seconds(row, COMPILED))
+        largest = line.get(counts[-1])
+        table.append([operator, str(width), *cells(line, ours), _percent(largest), *compiled])
+    return table
+
+
+def standings(rows: list[Row]) -> Table:
+    return [["our time over that of", "cells", "geometric mean", "worst", "the worst cell"]] + [
+        [one.rival, str(one.cells), f"{one.mean:.2f}", f"{one.worst:.2f}", one.worst_cell]
+        for one in engines.standings(rows)
+    ]
+
+
+BY_WORKLOAD = (operators, variations, further, small, sizes, calls, speedups, experts)
+VIEWS = {view.__name__: view for view in (*BY_WORKLOAD, decode, standings)}
 
 
 def filled(page: str, runs: list[Run]) -> str:
+    runs = list(map(engines.with_engines, runs))
+
     def fill(marked: re.Match[str]) -> str:
         start, view, name, target, end = marked.groups()
         rows = [

@@ -74,6 +74,8 @@ class CpuDevice final : public Device {
     });
   }
 
+  void clear(std::byte* memory, size_t bytes) override { std::memset(memory, 0, bytes); }
+
   std::vector<double> time(std::span<const Step> steps) override {
     using Clock = std::chrono::steady_clock;
     std::vector<double> seconds;

@@ -51,6 +51,11 @@ class CudaDevice final : public Device {
     cuda::call(enqueue, to, from, bytes, context_.stream);
   }
 
+  void clear(std::byte* memory, size_t bytes) override {
+    static const cuda::Entry<void*, unsigned, size_t, void*> enqueue{"cuMemsetD32Async"};
+    cuda::call(enqueue, memory, 0U, bytes / 4, context_.stream);
+  }
+
   std::vector<double> time(std::span<const Step> steps) override {
     std::vector<Event> events(steps.size() + 1);
     // While the GPU works through an untimed round the host gets ahead of it, so that the timed

@@ -30,6 +30,9 @@ class Device {
   // The plain copy that kernels are measured against. It may only be enqueued.
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
 
+  // Writes zeros. `bytes` is a multiple of 4. It may only be enqueued.
+  virtual void clear(std::byte* memory, size_t bytes) = 0;
+
   // Runs the steps in order, perhaps more than once, and gives the seconds that each took.
   virtual std::vector<double> time(std::span<const Step> steps) = 0;
 

@@ -1,8 +1,7 @@
 // The operators that write or read codes with their scales.
 #include <utility>
 
-#include "bench/harness/operators.h"
-#include "runtime/src/formats.h"
+#include "bench/harness/scheme.h"
 
 namespace harness {
 namespace {
@@ -19,65 +18,6 @@ Tensor codes_like(const Tensor& x) { return {nullptr, HQ_E4M3, x.shape(), x.devi
 
 Tensor one_float(const Tensor& x) { return {nullptr, HQ_F32, {1}, x.device}; }
 
-// How values become codes and scales.
-struct Scheme {
-  hq_format format = HQ_E4M3;
-  hq_block block = hq::kDefaultBlock;
-  hq_rule rule = HQ_RULE_DEFAULT;
-  hq_scale_layout layout = HQ_SCALES_PLAIN;
-  bool given_scale = false;
-};
-
-int64_t columns_multiple(const Scheme& scheme) {
-  return hq::info(hq::find_format(scheme.format)->codes).numbers_per_element();
-}
-
-// A workload may put another dtype in the place of e4m3, and that is then the format.
-hq_format format_of(const Scheme& scheme, const Tensor& codes) {
-  return scheme.format == HQ_E4M3 ? codes.dtype : scheme.format;
-}
-
-// The options of a scheme, which point to a call's last input if it is a given or a global scale.
-halquant::QuantizeOptions options_of(const Scheme& scheme, const Arguments& call) {
-  halquant::QuantizeOptions options(scheme.format);
-  options.block = scheme.block;
-  options.rule = scheme.rule;
-  options.scale_layout = scheme.layout;
-  const Input& last = call.inputs.back();
-  if (last.pattern == Pattern::kGivenScale) options.scale = &last.tensor;
-  if (last.pattern == Pattern::kGlobalScale) options.global_scale = &last.tensor;
-  return options;
-}
-
-Arguments describe_quantize(const Scheme& scheme, const Tensor& x) {
-  Arguments call = values_to(x, {});
-  if (scheme.given_scale) {
-    call.inputs.push_back({one_float(x), Pattern::kGivenScale});
-  } else if (scheme.block == hq::kWholeTensor) {
-    call.inputs[0].reads = 2;  // No code is known before the last value has been seen.
-  }
-  if (hq::find_format(scheme.format)->has_global_scale()) {
-    call.inputs.push_back({one_float(x), Pattern::kGlobalScale});
-  }
-  const halquant::QuantizeOptions options = options_of(scheme, call);
-  const Quantized out = halquant::quantize_outputs(x, options);
-  call.outputs = {out.codes, out.scales};
-  call.scratch = {halquant::quantize_workspace(x, options)};
-  return call;
-}
-
-Operator quantize(const std::string& variant, Scheme scheme, Usage usage = {}) {
-  return {"quantize_" + variant, [scheme](const Tensor& x) { return describe_quantize(scheme, x); },
-          [scheme](const Context& context, const Arguments& call) {
-            const auto& [in, out, scratch] = call;
-            halquant::QuantizeOptions options = options_of(scheme, call);
-            options.format = format_of(scheme, out[0]);
-            if (scratch[0].sizes[0] > 0) options.workspace = scratch.data();
-            halquant::quantize(context, in[0].tensor, {out[0], out[1]}, options);
-          },
-          usage, columns_multiple(scheme)};
-}
-
 Operator dequantize(const std::string& variant, Scheme scheme, Usage usage = {}) {
   return {"dequantize_" + variant,
           [scheme](const Tensor& y) {
@@ -91,7 +31,7 @@ Operator dequantize(const std::string& variant, Scheme scheme, Usage usage = {})
             halquant::DequantizeOptions options(format_of(scheme, in[0].tensor));
             options.block = scheme.block;
             options.scale_layout = scheme.layout;
-            options.global_scale = options_of(scheme, call).global_scale;
+            options.global_scale = call.find(Pattern::kGlobalScale);
             halquant::dequantize(context, {in[0].tensor, in[1].tensor}, out[0], options);
           },
           usage, columns_multiple(scheme)};

@@ -24,7 +24,9 @@ struct Shape {
 struct Input {
   halquant::Tensor tensor;
   Pattern pattern;
-  size_t reads = 1;  // More only if no implementation could do with one.
+  size_t reads = 1;      // More only if no implementation could do with one.
+  bool updated = false;  // It is written over, and so is also a result.
+  int32_t count = 0;     // Of Pattern::kCounts.
 };
 
 // The tensors of one call. All are dense, though not all are row-major.
@@ -33,8 +35,17 @@ struct Arguments {
   std::vector<halquant::Tensor> outputs;
   std::vector<halquant::Tensor> scratch = {};
 
-  // Each output byte once, and each input byte for each of its reads.
+  // The input that has this pattern, or null.
+  const halquant::Tensor* find(Pattern pattern) const;
+
+  // The outputs, and then the inputs that are updated.
+  std::vector<halquant::Tensor> results() const;
+
+  // Each byte of a result once, and each input byte for each of its reads; but no unused one.
   size_t bytes() const;
+
+  // Those of the rows that the counts leave out.
+  size_t unused_bytes() const;
 };
 
 // The tensors that an operator is timed on.
@@ -42,8 +53,9 @@ struct Usage {
   hq_dtype dtype = HQ_BF16;
   std::optional<Shape> shape = std::nullopt;  // Without one, the device's usual shape.
   bool varied = false;                        // Also in other dtypes, and on other rows.
-  bool scaled = false;  // Also at other sizes and on fewer threads: one for each access pattern.
-  bool wide = false;    // No model gives it short rows.
+  bool scaled = false;   // Also at other sizes and on fewer threads: one for each access pattern.
+  bool wide = false;     // No model gives it short rows.
+  bool counted = false;  // It has counts, and perhaps little to do.
 };
 
 struct Operator {
@@ -55,10 +67,14 @@ struct Operator {
   int64_t columns_multiple = 1;  // 2 if its codes come in pairs
 };
 
+// Up to `limit`. It lets one operator serve every shape.
+int64_t largest_divisor(int64_t number, int64_t limit);
+
 std::vector<Operator> dynamic_operators();
 std::vector<Operator> static_operators();  // Those whose scales are inputs of a forward pass.
+std::vector<Operator> serving_operators();
 
-// All of both.
+// All of those.
 const std::vector<Operator>& operators();
 
 // Throws if there is none of that name.

@@ -29,6 +29,8 @@ float value_from(uint64_t bits) {
   return static_cast<float>(bell) * (outlier ? 0x1p-8F : 0x1p-12F);
 }
 
+float addend_from(uint64_t bits) { return value_from(random_bits(bits)) / 8; }
+
 uint8_t code_from(uint64_t bits) {
   const int32_t magnitude =
       std::max({draw(bits, 0) % 127, draw(bits, 1) % 127, draw(bits, 2) % 127});
@@ -70,6 +72,8 @@ std::vector<std::byte> make_pattern(Pattern pattern, hq_dtype dtype) {
   switch (pattern) {
     case Pattern::kValues:
       return one_period_of_floats(value_from, dtype);
+    case Pattern::kAddends:
+      return one_period_of_floats(addend_from, dtype);
     case Pattern::kCodes:
       return one_period(hq::info(dtype).numbers_per_element() == 1 ? code_from : pair_from);
     case Pattern::kScales:
@@ -82,6 +86,8 @@ std::vector<std::byte> make_pattern(Pattern pattern, hq_dtype dtype) {
       return one_period([](uint64_t) { return 64.0F / 448; });
     case Pattern::kGlobalScale:
       return one_period([](uint64_t) { return 2688.0F / 64; });
+    case Pattern::kCounts:
+      break;
   }
   throw std::invalid_argument("there is no such pattern");
 }

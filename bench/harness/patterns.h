@@ -1,5 +1,5 @@
 // The contents of the built-in tensors. They come from integer arithmetic, so that
-// tests/goldens/make_digests.py reproduces them exactly.
+// tests/goldens/workloads.py reproduces them exactly.
 #pragma once
 
 #include <halquant/halquant.h>
@@ -12,12 +12,16 @@ namespace harness {
 
 enum class Pattern {
   kValues,  // f32, f16 or bf16: close to a standard normal, with rare outliers 16 times as large
-  kCodes,   // every finite e4m3 code, the large ones most often; or every pair of 4-bit codes
-  kScales,  // from 2^-8 to 2^-7; powers of two from 2^-10 to 2^-3; or e4m3 from 32 to 448
+  // Other such values, an eighth as large. However often they are added to a residual, its
+  // precision gives out before its range, even in f16.
+  kAddends,
+  kCodes,       // every finite e4m3 code, the large ones most often; or every pair of 4-bit codes
+  kScales,      // from 2^-8 to 2^-7; powers of two from 2^-10 to 2^-3; or e4m3 from 32 to 448
   kZeroPoints,  // int32, from -8 to 7
   // One f32 each, as a calibration would find them for kValues, which stay below 64.
   kGivenScale,
   kGlobalScale,
+  kCounts,  // int32, all equal. They depend on the shape, so the Input has the number.
 };
 
 // A tensor repeats its pattern, which makes it quick to fill. The period is a prime, so the

@@ -61,6 +61,15 @@ std::vector<std::vector<double>> time_in_turns(Device& device, const std::vector
   return times;
 }
 
+// From the times of the copy and then of each variant, whose steps make so many calls each.
+Measurement per_call(const Arguments& arguments, std::vector<std::vector<double>> times,
+                     size_t calls) {
+  for (std::vector<double>& rounds : times) {
+    for (double& seconds : rounds) seconds /= static_cast<double>(calls);
+  }
+  return {arguments.bytes(), times[0], {times.begin() + 1, times.end()}};
+}
+
 }  // namespace
 
 Runner::Runner(std::unique_ptr<Device> device) : device_(std::move(device)) {}
@@ -72,20 +81,21 @@ std::vector<std::vector<std::byte>> Runner::outputs(const Workload& workload) {
 
   workload.op->run(device_->context(), arguments);
 
-  std::vector<std::vector<std::byte>> results;
-  results.reserve(arguments.outputs.size());
-  for (const Tensor& output : arguments.outputs) {
-    download(device(), results.emplace_back(output.bytes()), output.data);
+  const std::vector<Tensor> results = arguments.results();
+  std::vector<std::vector<std::byte>> contents;
+  contents.reserve(results.size());
+  for (const Tensor& result : results) {
+    download(device(), contents.emplace_back(result.bytes()), result.data);
   }
-  return results;
+  return contents;
 }
 
 void Runner::rehearse(const Workload& workload) {
   Arguments arguments = workload.describe(device());
   arguments = placed(arguments, reserve(footprint(arguments)));
-  // The only values that the runtime looks at.
+  // The only values that the runtime may look at.
   for (const Input& input : arguments.inputs) {
-    if (input.pattern == Pattern::kZeroPoints) fill(input);
+    if (input.pattern == Pattern::kZeroPoints || input.pattern == Pattern::kCounts) fill(input);
   }
   device_->use_threads(1);
   workload.op->run(device_->context(), arguments);
@@ -93,15 +103,18 @@ void Runner::rehearse(const Workload& workload) {
 
 Measurement Runner::measure(const Workload& workload, Effort effort,
                             const std::vector<Variant>& variants) {
-  // Large tensors push each other out of the cache. Small ones would need too many sets for that,
-  // so a large copy does it, and their calls are recorded because a GPU would outrun its host.
+  // Large tensors push each other out of the cache. Small or little-used ones would need too many
+  // sets for that, so a large copy does it, and their calls are recorded because a GPU would outrun
+  // its host.
   constexpr size_t kMostSets = 64;
   const Arguments described = workload.describe(device());
   const size_t copy_bytes = described.bytes() / 2;
   const size_t set_bytes = footprint(described) + 2 * whole_pages(copy_bytes);
   const size_t sets_wanted = (device_->uncached_bytes() + set_bytes - 1) / set_bytes;
   const size_t set_count = std::min(sets_wanted, kMostSets);
-  const size_t flushed_bytes = set_count < sets_wanted ? device_->uncached_bytes() / 4 : 0;
+  const size_t used_bytes = set_count * (set_bytes - described.unused_bytes());
+  const size_t flushed_bytes =
+      used_bytes < device_->uncached_bytes() ? device_->uncached_bytes() / 4 : 0;
 
   struct Set {
     std::byte* copy_from;
@@ -139,11 +152,40 @@ Measurement Runner::measure(const Workload& workload, Effort effort,
     if (flush) step = device_->recorded(step);
   }
 
-  std::vector<std::vector<double>> times = time_in_turns(*device_, steps, flush, effort);
-  for (std::vector<double>& rounds : times) {
-    for (double& seconds : rounds) seconds /= static_cast<double>(set_count);
-  }
-  return {described.bytes(), times[0], {times.begin() + 1, times.end()}};
+  return per_call(described, time_in_turns(*device_, steps, flush, effort), set_count);
+}
+
+Measurement Runner::measure_replays(const Workload& workload, size_t calls, Effort effort,
+                                    const std::vector<Variant>& variants) {
+  // As Triton's do_bench() clears, with which the engines' kernels were timed.
+  constexpr size_t kClearedBytes = size_t{256} << 20;
+  Arguments arguments = workload.describe(device());
+  const size_t copy_bytes = arguments.bytes() / 2;
+  std::byte* cleared = reserve(kClearedBytes + 2 * whole_pages(copy_bytes) + footprint(arguments));
+  std::byte* copy_from = cleared + kClearedBytes;
+  std::byte* copy_to = copy_from + whole_pages(copy_bytes);
+  arguments = placed(arguments, copy_to + whole_pages(copy_bytes));
+  device_->use_threads(workload.threads);
+  fill(copy_from, copy_bytes, pattern(Pattern::kValues, HQ_BF16));
+  fill_inputs(arguments);
+
+  const auto replay_of = [&](const Variant& variant, const Step& call) {
+    const Step step = [&variant, &call, calls] {
+      variant();
+      for (size_t n = 0; n < calls; n++) call();
+    };
+    step();  // loads the kernel and touches every page
+    return device_->recorded(step);
+  };
+  const Step copy = [&] { device_->copy(copy_to, copy_from, copy_bytes); };
+  const Step call = [&] { workload.op->run(device_->context(), arguments); };
+  const Variant as_it_is = [] {};
+  copy();
+  // A lone copy needs no graph, in which the driver might copy by slower means and flatter us.
+  std::vector<Step> steps{calls == 1 ? copy : replay_of(as_it_is, copy)};
+  for (const Variant& variant : variants) steps.push_back(replay_of(variant, call));
+  const Step clear = [&] { device_->clear(cleared, kClearedBytes); };
+  return per_call(arguments, time_in_turns(*device_, steps, clear, effort), calls);
 }
 
 double Runner::host_seconds(const Workload& workload) {
@@ -179,13 +221,16 @@ void Runner::fill_inputs(const Arguments& arguments) {
 }
 
 void Runner::fill(const Input& input) {
-  fill(input.tensor.data, input.tensor.bytes(), pattern(input.pattern, input.tensor.dtype));
+  const std::span<const std::byte> period = input.pattern == Pattern::kCounts
+                                                ? std::as_bytes(std::span(&input.count, 1))
+                                                : pattern(input.pattern, input.tensor.dtype);
+  fill(input.tensor.data, input.tensor.bytes(), period);
 }
 
 // Only one period comes from the host: the device doubles it until the memory is full.
-void Runner::fill(void* memory, size_t bytes, const std::vector<std::byte>& period) {
+void Runner::fill(void* memory, size_t bytes, std::span<const std::byte> period) {
   auto* start = static_cast<std::byte*>(memory);
-  upload(device(), start, std::span(period).first(std::min(bytes, period.size())));
+  upload(device(), start, period.first(std::min(bytes, period.size())));
   for (size_t done = period.size(); done < bytes; done *= 2) {
     device_->copy(start + done, start, std::min(done, bytes - done));
   }

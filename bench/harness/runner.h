@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -33,7 +34,7 @@ class Runner {
   hq_device device() const { return device_->context().device; }
   std::string target() const { return device_->context().chosen_target(); }
 
-  // The bytes of each output, which holds 0xFF before the call.
+  // The bytes of each of Arguments::results(). An output holds 0xFF before the call.
   std::vector<std::vector<std::byte>> outputs(const Workload& workload);
 
   // Makes the call on memory that is not filled, for a caller who only wants to know its kernels.
@@ -43,6 +44,11 @@ class Runner {
   Measurement measure(const Workload& workload, Effort effort,
                       const std::vector<Variant>& variants = {[] {}});
 
+  // The same as an engine meets it: each round clears the cache, and then replays so many calls on
+  // one set of tensors. All but the first find their inputs cached.
+  Measurement measure_replays(const Workload& workload, size_t calls, Effort effort,
+                              const std::vector<Variant>& variants);
+
   // The time for which one call holds its caller, with everything cached. A GPU is not waited for.
   double host_seconds(const Workload& workload);
 
@@ -51,7 +57,7 @@ class Runner {
   Arguments filled(const Workload& workload);
   void fill_inputs(const Arguments& arguments);
   void fill(const Input& input);
-  void fill(void* memory, size_t bytes, const std::vector<std::byte>& period);
+  void fill(void* memory, size_t bytes, std::span<const std::byte> period);
   const std::vector<std::byte>& pattern(Pattern kind, hq_dtype dtype);
 
   std::unique_ptr<Device> device_;

@@ -1,5 +1,4 @@
 // The operators that are given their scales: QAT, affine fake quantization and RMSNorm.
-#include <algorithm>
 #include <utility>
 
 #include "bench/harness/operators.h"
@@ -14,13 +13,6 @@ enum class Direction { kForward, kBackward };
 
 constexpr Usage kQatUsage{.shape = Shape{38344, 2048}};
 constexpr Usage kAffineUsage{HQ_F32, Shape{8192, 4096}};
-
-// So that one operator serves every shape.
-int64_t largest_divisor(int64_t number, int64_t limit) {
-  limit = std::clamp<int64_t>(number, 1, limit);
-  while (number % limit != 0) limit--;
-  return limit;
-}
 
 Tensor small(const Tensor& x, hq_dtype dtype, std::initializer_list<int64_t> shape) {
   return {nullptr, dtype, shape, x.device};

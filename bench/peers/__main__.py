@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from bench import machine, results
+from bench import engines, machine, results
 from bench.common import ROOT, Failure, regex, run
 from bench.server import Server
 
@@ -21,12 +21,14 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description=__doc__,
-        epilog="A workload is named group/target/operator/dtype/shape, and on a CPU /threads:N.",
+        epilog="A workload is named group/target/operator/dtype/shape, in the group decode "
+        "/calls:N, and on a CPU /threads:N.",
     )
     add = parser.add_argument
     add("output", type=Path, nargs="?", help="the file to write; by default in build/results/")
     add("--filter", type=regex, default="", metavar="REGEX", help="the workloads to run")
     add("--peers", type=regex, default="", metavar="REGEX", help="those that the peers run too")
+    add("--values", type=regex, default="", metavar="REGEX", help="those of them that are checked")
     add("--no-peers", action="store_true", help="halquant alone, without PyTorch")
     add("--target", help="one target, in place of the best of the CPU and of the GPU")
     add("--rows", type=int, metavar="N", help="of the usual shape (default: 8192; GPU: 32768)")
@@ -46,23 +48,39 @@ def peers_run(workload: dict[str, Any], options: argparse.Namespace) -> bool:
     return fits and not options.no_peers and bool(options.peers.search(full_name(workload)))
 
 
-def measure(server: Server, workload: dict[str, Any], with_peers: bool) -> results.Row:
+def measure(server: Server, workload: dict[str, Any], options: argparse.Namespace) -> results.Row:
     row = {key: value for key, value in workload.items() if key != "name"}
-    contenders: dict[str, dict[str, Any]] = {results.OURS: {}}
-    if with_peers:
+    found: results.Row = {"contenders": {results.OURS: {}}}
+    if peers_run(workload, options):
         from bench.peers import contest
 
-        our_outputs = server.ask("outputs", name=workload["name"])["attached"]
-        row["values"], contenders = contest.run(workload, our_outputs)
+        counted = options.values.search(full_name(workload))
+        ours = server.ask("outputs", name=workload["name"])["attached"] if counted else None
+        found = contest.run(workload, ours)
+    contenders = found.pop("contenders")
     # Last, so that no compilation lies between the peers' times and ours.
     figures = server.ask("time", name=workload["name"])
     contenders[results.OURS]["seconds"] = figures.pop("seconds")
-    return row | figures | {"bytes": int(figures["bytes"]), "contenders": contenders}
+    return row | found | figures | {"bytes": int(figures["bytes"]), "contenders": contenders}
 
 
 def summary(name: str, row: results.Row) -> str:
-    shares = ((contender, results.share(row, contender)) for contender in row["contenders"])
-    return f"{name:<76}" + "  ".join(f"{who} {share:.0%}" for who, share in shares if share)
+    def figure(result: dict[str, Any]) -> str:
+        share = f"{row['copy_seconds'] / result['seconds']:.0%}"
+        return f"{result['seconds'] * 1e6:.2f} us, {share}"
+
+    timed = {who: result for who, result in row["contenders"].items() if "seconds" in result}
+    return f"{name:<76} " + "; ".join(f"{who} {figure(one)}" for who, one in timed.items())
+
+
+def print_standings(record: results.Run) -> None:
+    rows = engines.with_engines(record)["rows"]
+    for target in record["hardware"]:
+        for one in engines.standings([row for row in rows if row["target"] == target]):
+            print(
+                f"{target}, halquant's time over {one.rival}'s in {one.cells} cells: "
+                f"geometric mean {one.mean:.2f}, worst {one.worst:.2f} ({one.worst_cell})"
+            )
 
 
 def main() -> None:
@@ -83,9 +101,10 @@ def main() -> None:
 
         versions = {"halquant": listing["version"], "Linux": platform.release()}
         if not options.no_peers:
-            from bench.peers import contest
+            from bench.peers import contest, precompile
 
             versions |= contest.versions(on_cpu=any(one["threads"] for one in wanted))
+            precompile.in_parallel([one for one in wanted if peers_run(one, options)])
         record: results.Run = {
             "name": output.stem,
             "date": f"{now:%Y-%m-%d}",
@@ -100,7 +119,7 @@ def main() -> None:
         for workload in tqdm(wanted, unit="workload", disable=None):
             name = full_name(workload)
             try:
-                row = measure(server, workload, peers_run(workload, options))
+                row = measure(server, workload, options)
             except Failure as failure:
                 faults.append(f"{name}: {failure}")
                 continue
@@ -109,6 +128,7 @@ def main() -> None:
             record["rows"].append(row)
             results.save(output, record)  # Each time, so that an interrupted run keeps its rows.
             tqdm.write(summary(name, row))
+    print_standings(record)
     if record["rows"]:
         print(f"Wrote {output}")
     if faults:

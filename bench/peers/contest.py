@@ -5,6 +5,7 @@ import platform
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from importlib import import_module, metadata
 from typing import Any
 
@@ -12,17 +13,20 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages for PyTorch too
 
 import torch
 from torch import Tensor
+from torch._inductor import config as inductor_config
 from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 from bench.common import ROOT
 from bench.peers import peers, timing, torchao_peers
 from bench.peers.formulas import Outputs
 from bench.peers.peers import Peer, Skipped
-from bench.results import OURS
+from bench.results import OURS, Row
 
 sys.path.append(str(ROOT / "tests/goldens"))
 specified = import_module("workloads")
 timing.keep_freed_memory()
+
+Workload = dict[str, Any]
 
 FLOATS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
@@ -49,25 +53,47 @@ def _bits(tensor: Tensor) -> Tensor:
 
 
 def count_differing(outputs: Sequence[Tensor], expected: Sequence[Tensor]) -> int:
-    """By their bits. No built-in workload gives a NaN, whose bits would be free."""
+    """By their bits. No built-in workload works out a NaN, whose bits would be free."""
     return sum(
         int((_bits(found).cpu() != _bits(wanted)).count_nonzero())
         for found, wanted in zip(outputs, expected, strict=True)
     )
 
 
-def _run_peer(name: str, workload: dict[str, Any], inputs: Outputs, expected: Outputs) -> Any:
-    device = "cuda" if workload["target"].startswith("cuda") else "cpu"
+def device_of(workload: Workload) -> str:
+    return "cuda" if workload["target"].startswith("cuda") else "cpu"
+
+
+def inputs_of(workload: Workload) -> Outputs:
+    x = specified.values(FLOATS[workload["dtype"]], workload["shape"])
+    return tuple(specified.OPERATORS[workload["operator"]].inputs(x))
+
+
+def use_threads(workload: Workload) -> None:
+    """The compiler is told too, or PyTorch 2.11 would reuse code that has other threads in it."""
+    threads = workload["threads"] or ALL_THREADS
+    torch.set_num_threads(threads)
+    inductor_config.cpp.threads = threads
+
+
+def _run_peer(
+    name: str, workload: Workload, originals: Callable[[], Outputs], expected: Outputs | None
+) -> Any:
+    def copies() -> Outputs:
+        """A call may update an input. And a gradient that is x itself would be read only once."""
+        return tuple(tensor.clone() for tensor in originals())
+
     try:
-        # Copies, since a gradient that is the very same tensor as x would be read only once.
-        inputs = tuple(tensor.to(device, copy=True) for tensor in inputs)
+        inputs = copies()
         peer = PEERS[name](workload["operator"], inputs)
         if peer is None:
             return None
-        facts, outputs = peer.facts, peer.function(*inputs)
-        if peer.comparable:
+        facts, outputs = peer.facts, peer.function(*copies())
+        if peer.comparable and expected is not None:
             facts["differing"] = count_differing(peer.comparable(outputs), expected)
         del outputs
+        if "calls" in workload:
+            return timing.measure_replays(peer.function, inputs, workload["calls"]) | facts
         return timing.measure(peer.function, inputs) | facts
     except Skipped as reason:
         return {"skipped": str(reason)}
@@ -75,23 +101,28 @@ def _run_peer(name: str, workload: dict[str, Any], inputs: Outputs, expected: Ou
         return {"skipped": f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"}
 
 
-def run(workload: dict[str, Any], our_bytes: list[bytearray]) -> tuple[int, dict[str, Any]]:
-    """The number of output values, and what is known of each contender but our own time."""
+def run(workload: Workload, our_bytes: list[bytearray] | None) -> Row:
+    """The row's `contenders`, but for our own time. Given our outputs, it counts `values` too."""
     torch.set_num_threads(ALL_THREADS)
-    operator = specified.OPERATORS[workload["operator"]]
-    inputs = operator.inputs(specified.values(FLOATS[workload["dtype"]], workload["shape"]))
-    expected = operator.outputs(*inputs)
-    ours = [
-        torch.frombuffer(buffer, dtype=BITS[like.element_size()])
-        for buffer, like in zip(our_bytes, expected, strict=True)
-    ]
-    contenders = {OURS: {"differing": count_differing(ours, expected)}}
+    inputs = inputs_of(workload)
+    row: Row = {"contenders": {OURS: {}}}
+    expected = None
+    if our_bytes is not None:
+        expected = specified.OPERATORS[workload["operator"]].outputs(*inputs)
+        ours = [
+            torch.frombuffer(buffer, dtype=BITS[like.element_size()])
+            for buffer, like in zip(our_bytes, expected, strict=True)
+        ]
+        row["values"] = sum(tensor.numel() for tensor in expected)
+        row["contenders"][OURS]["differing"] = count_differing(ours, expected)
 
-    torch.set_num_threads(workload["threads"] or ALL_THREADS)
+    use_threads(workload)
+    on_device = cache(lambda: tuple(tensor.to(device_of(workload)) for tensor in inputs))
     for name in PEERS:
-        if result := _run_peer(name, workload, inputs, expected):
-            contenders[name] = result
+        if result := _run_peer(name, workload, on_device, expected):
+            row["contenders"][name] = result
+    on_device.cache_clear()
     # After a peer's fault on a GPU, every call to it fails. Ours are made by another process.
     with suppress(RuntimeError):
         torch.cuda.empty_cache()
-    return sum(tensor.numel() for tensor in expected), contenders
+    return row

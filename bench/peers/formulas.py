@@ -199,6 +199,36 @@ def rms_norm_quant(
     return (encode((normal * gamma + beta) / scale + offset, dtype),)
 
 
+def _in_columns(x: Tensor) -> Outputs:
+    codes, scales = quantize(x, (1, 128), "divide")
+    return codes, scales.T.contiguous()
+
+
+# By the end of a fused operator's name. A given or a global scale follows y.
+SERVED: dict[str, Formula] = {
+    "given": quantize_tensor,
+    "row": partial(quantize, block=None, rule="divide"),
+    "1x128": _in_columns,
+    "row_int8": partial(quantize, block=None, rule="divide", dtype=torch.int8),
+    "mxfp8": partial(quantize_small_blocks, scheme=SCHEMES["mxfp8"]),
+    "nvfp4": partial(quantize_small_blocks, scheme=SCHEMES["nvfp4"]),
+    "mxfp4": partial(quantize_small_blocks, scheme=SCHEMES["mxfp4"]),
+}
+
+
+def norm(x: Tensor, gamma: Tensor, *scale: Tensor, then: Formula) -> Outputs:
+    return then(torch.nn.functional.rms_norm(x, gamma.shape, gamma, 1e-6), *scale)
+
+
+def add_norm(x: Tensor, gamma: Tensor, residual: Tensor, *scale: Tensor, then: Formula) -> Outputs:
+    return *norm(residual.add_(x), gamma, *scale, then=then), residual
+
+
+def swiglu(x: Tensor, *scale: Tensor, then: Formula) -> Outputs:
+    gates, ups = x.chunk(2, -1)
+    return then(torch.nn.functional.silu(gates) * ups, *scale)
+
+
 def _affine_levels(x: Tensor, scale: Tensor, zero: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """The levels, in runs that share a channel, and the scale to go with them."""
     runs = x.reshape(1 if axis == 0 else len(x), len(scale), -1)
@@ -258,7 +288,7 @@ def qat_group_backward(g: Tensor, w: Tensor, scale: Tensor, offset: Tensor) -> O
 
 
 def _all_formulas() -> dict[str, Formula]:
-    """PyTorch has no HiFloat8."""
+    """PyTorch has no HiFloat8, and cannot leave out rows by counts on the device."""
     found: dict[str, Formula] = {
         "encode": lambda x: (encode(x),),
         "fp8_quant": lambda x: quantize(x, None, "divide", floor=1e-4)[::-1],
@@ -275,7 +305,14 @@ def _all_formulas() -> dict[str, Formula]:
         "quantize_tensor_measured": quantize_tensor,
         "dequantize_tensor": lambda codes, scale, like: ((codes.float() * scale).to(like.dtype),),
         "global_scale": global_scale,
+        "quantize_1x128_scaled_mm": _in_columns,
     }
+    for name, then in SERVED.items():
+        found[f"swiglu_{name}"] = partial(swiglu, then=then)
+        if name in ("given", "row"):
+            found[f"norm_{name}"] = partial(norm, then=then)
+        if name != "given":
+            found[f"add_norm_{name}"] = partial(add_norm, then=then)
     for name, scheme in SCHEMES.items():
         found[f"quantize_{name}"] = partial(quantize_small_blocks, scheme=scheme)
         found[f"dequantize_{name}"] = partial(dequantize_small_blocks, scheme=scheme)

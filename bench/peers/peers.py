@@ -24,6 +24,8 @@ class Peer:
 
 
 def _formula(operator: str) -> Formula:
+    if "_counts_" in operator:
+        raise Skipped("PyTorch cannot leave out rows by counts on the device")
     if operator not in FORMULAS:
         raise Skipped("PyTorch has no HiFloat8")
     return FORMULAS[operator]

@@ -1,11 +1,11 @@
-"""Times a PyTorch function as the harness times ours: warm, but with no input in a cache."""
+"""Times a PyTorch function in the two ways that the harness times ours."""
 
 import ctypes
 import resource
 import statistics
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -14,8 +14,11 @@ from torch import Tensor
 from bench.peers.formulas import Formula, Outputs
 
 UNCACHED_BYTES = 1 << 30
+CLEARED_BYTES = 256 << 20
 MOST_SETS = 64
 LONG_ROUND_SECONDS = 0.05
+
+Step = Callable[[], object]
 
 
 def keep_freed_memory() -> None:
@@ -41,20 +44,20 @@ def _page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
-def _on_cpu(step: Callable[[], object]) -> tuple[float, int]:
-    _flush(torch.device("cpu"))
+def _on_cpu(step: Step, before: Step) -> tuple[float, int]:
+    before()
     faults, start = _page_faults(), time.perf_counter()
     step()
     return time.perf_counter() - start, _page_faults() - faults
 
 
-def _replayed(step: Callable[[], object], device: torch.device) -> float:
+def _replayed(step: Step, before: Step, replays: int) -> float:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         step()
-    rounds = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(10)]
+    rounds = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(replays + 1)]
     for start, end in rounds:
-        _flush(device)  # The host gets ahead meanwhile, so the graph's launch is not timed.
+        before()  # The host gets ahead meanwhile, so the graph's launch is not timed.
         start.record()
         graph.replay()
         end.record()
@@ -62,8 +65,17 @@ def _replayed(step: Callable[[], object], device: torch.device) -> float:
     return statistics.median(float(start.elapsed_time(end)) for start, end in rounds[1:]) / 1e3
 
 
+def _per_call(step: Step, calls: int, before: Step, rounds: int, on_gpu: bool) -> dict[str, Any]:
+    """The median seconds, and on a CPU the page faults in that round."""
+    step()
+    if on_gpu:
+        return {"seconds": _replayed(step, before, rounds) / calls}
+    seconds, faults = sorted(_on_cpu(step, before) for _ in range(rounds))[rounds // 2]
+    return {"seconds": seconds / calls, "page_faults": faults // calls}
+
+
 def measure(function: Formula, inputs: Outputs) -> dict[str, Any]:
-    """The median seconds of a call, and on a CPU the page faults in that round."""
+    """Warm, but with no input in a cache."""
     device = inputs[0].device
     start = time.perf_counter()
     moved_bytes = sum(tensor.nbytes for tensor in (*inputs, *function(*inputs)))
@@ -74,9 +86,17 @@ def measure(function: Formula, inputs: Outputs) -> dict[str, Any]:
     def step() -> list[Outputs]:
         return [function(*one) for one in sets]  # Kept, so that each has outputs of its own.
 
-    step()
-    if device.type == "cuda":
-        return {"seconds": _replayed(step, device) / count}
-    rounds = sorted(_on_cpu(step) for _ in range(3 if calls_per_round < 0.25 else 7))
-    seconds, faults = rounds[len(rounds) // 2]
-    return {"seconds": seconds / count, "page_faults": faults // count}
+    on_gpu = device.type == "cuda"
+    rounds = 9 if on_gpu else 3 if calls_per_round < 0.25 else 7
+    return _per_call(step, count, partial(_flush, device), rounds, on_gpu)
+
+
+def measure_replays(function: Formula, inputs: Outputs, calls: int) -> dict[str, Any]:
+    """As Runner::measure_replays(): the cache is cleared, and the calls share their tensors."""
+    cleared = torch.empty(CLEARED_BYTES // 4, dtype=torch.int32, device=inputs[0].device)
+
+    def step() -> None:
+        for _ in range(calls):
+            function(*inputs)
+
+    return _per_call(step, calls, cleared.zero_, 101 if cleared.is_cuda else 5, cleared.is_cuda)

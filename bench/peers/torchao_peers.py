@@ -159,7 +159,7 @@ def cast(operator: str, inputs: Outputs) -> Peer | None:
     direction, _, variant = operator.partition("_")
     if variant.startswith("tensor") or operator == "global_scale":
         return _whole_tensor(operator)
-    if variant not in SCHEMES:
+    if direction not in ("quantize", "dequantize") or variant not in SCHEMES:
         return None
     scheme = SCHEMES[variant]
     packed = direction == "dequantize" and scheme.format != "mxfp8"

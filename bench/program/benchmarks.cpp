@@ -15,6 +15,7 @@ namespace {
 void measure(benchmark::State& state, const Benchmark& wanted) {
   harness::Runner& runner = *wanted.runner;
   const harness::Workload& workload = wanted.entry.workload;
+  const size_t calls = wanted.entry.calls;
   // A GPU gets through many more rounds in the same time, and with less noise.
   const harness::Effort effort{runner.device().type == HQ_CPU ? 0.3 : 0.1, 5};
   const std::vector<Substitute> defaults = untuned(runner.target(), kernels_of(runner, workload));
@@ -26,7 +27,9 @@ void measure(benchmark::State& state, const Benchmark& wanted) {
     Substitution substitution;
     std::vector<harness::Variant> variants{[&] { substitution.use({}); }};
     if (!defaults.empty()) variants.emplace_back([&] { substitution.use(defaults); });
-    const harness::Measurement result = runner.measure(workload, effort, variants);
+    const harness::Measurement result =
+        calls > 0 ? runner.measure_replays(workload, calls, effort, variants)
+                  : runner.measure(workload, effort, variants);
     state.SetIterationTime(result.seconds());
     state.counters["bytes"] = static_cast<double>(result.bytes);
     state.counters["copy_seconds"] = result.copy_seconds();
@@ -66,6 +69,7 @@ Benchmarks::Benchmarks(std::optional<int64_t> rows) {
     for (const Entry& entry : workload_list(usual, all_threads)) {
       const int64_t threads = entry.workload.threads > 0 ? entry.workload.threads : all_threads;
       std::string name = runner.target() + "/" + entry.workload.name();
+      if (entry.calls > 0) name += "/calls:" + std::to_string(entry.calls);
       if (threads > 0) name += "/threads:" + std::to_string(threads);
       benchmarks_.push_back({name, entry, threads, &runner});
       register_benchmark(benchmarks_.back());

@@ -11,7 +11,7 @@
 namespace bench {
 
 struct Benchmark {
-  std::string name;  // target/operator/dtype/shape, and on a CPU /threads:N
+  std::string name;  // target/operator/dtype/shape, then perhaps /calls:N and /threads:N
   Entry entry;
   int64_t threads;  // 0 on a GPU
   harness::Runner* runner;

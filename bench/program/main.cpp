@@ -26,7 +26,7 @@ namespace {
 class CompactReporter : public benchmark::BenchmarkReporter {
  public:
   bool ReportContext(const Context& /*context*/) override {
-    std::printf("%-68s %9s %7s %9s %6s\n", "benchmark", "us", "GB/s", "copy GB/s", "share");
+    std::printf("%-72s %9s %7s %9s %6s\n", "benchmark", "us", "GB/s", "copy GB/s", "share");
     return true;
   }
 
@@ -38,7 +38,7 @@ class CompactReporter : public benchmark::BenchmarkReporter {
       const double seconds = run.GetAdjustedRealTime() / 1e6;
       const double copy_seconds = run.counters.at("copy_seconds").value;
       const double gigabytes = run.counters.at("bytes").value / 1e9;
-      std::printf("%-68s %9.1f %7.1f %9.1f %5.1f%%%s\n", run.run_name.function_name.c_str(),
+      std::printf("%-72s %9.2f %7.1f %9.1f %5.1f%%%s\n", run.run_name.function_name.c_str(),
                   seconds * 1e6, gigabytes / seconds, gigabytes / copy_seconds,
                   100 * copy_seconds / seconds, is_median ? " median" : "");
     }

@@ -66,6 +66,7 @@ class Server {
                       {"dtype", hq_dtype_name(workload.dtype)},
                       {"shape", {workload.shape.rows, workload.shape.columns}},
                       {"threads", one.threads}});
+      if (one.entry.calls > 0) rows.back()["calls"] = one.entry.calls;
     }
     return {{"version", hq_version()}, {"benchmarks", rows}};
   }
@@ -73,7 +74,7 @@ class Server {
   static json time(const Benchmark& wanted) {
     json figures{{"kernels", kernels_of(*wanted.runner, wanted.entry.workload)}};
     JsonReporter reporter(figures);
-    benchmark::RunSpecifiedBenchmarks(&reporter, "^" + wanted.name + "/");
+    benchmark::RunSpecifiedBenchmarks(&reporter, "^" + wanted.name + "/iterations");
     if (!wanted.failure.empty()) throw std::runtime_error(wanted.failure);
     return figures;
   }

@@ -21,8 +21,7 @@ struct Untuned {
   Function function;
 };
 
-// Only the name, the tasks and the function of a kernel matter once it has been chosen, and its
-// target to an observer, which the benchmarks have none of.
+// Only the key, the name, the tasks and the function of a kernel matter once it has been chosen.
 Substitute make(const std::string& name, int tasks_per_thread, Function function) {
   const auto kernels = hq::all_kernels();
   const auto like = std::ranges::find(kernels, name, &hq::Kernel::name);
@@ -77,12 +76,20 @@ void Substitution::use(const std::vector<Substitute>& substitutes) {
 }
 
 std::vector<std::string> kernels_of(harness::Runner& runner, const harness::Workload& workload) {
-  static const Substitute idle = make(hq::all_kernels()[0].name, 0, [](void**) { return 0; });
-  std::vector<std::string> names;
-  const Substitution listening([&names](const hq::Kernel* chosen) {
-    names.emplace_back(chosen->name);
-    return idle.get();
+  // The runtime may choose a kernel only to check a call, and may run one on several pieces.
+  static const char* chosen_last = nullptr;
+  static std::vector<std::string> names;
+  hq::Kernel idle{};
+  idle.function = [](void**) {
+    if (const char* name = std::exchange(chosen_last, nullptr)) names.emplace_back(name);
+    return 0;
+  };
+  const Substitution listening([&idle](const hq::Kernel* chosen) {
+    idle.key = chosen->key;
+    idle.name = chosen_last = chosen->name;
+    return &idle;
   });
+  names.clear();
   runner.rehearse(workload);
   return names;
 }

@@ -22,6 +22,16 @@ std::vector<Shape> large_shapes(hq_device_type device) {
           {8191, 7164}, with_columns(usual, 124)};
 }
 
+// Where a kernel's size class ends, in the order of the widths; and a width beyond them all.
+std::set<int64_t> class_widths() {
+  std::set<int64_t> widths;
+  for (const hq::Kernel& kernel : hq::all_kernels()) {
+    if (kernel.max_width > 0) widths.insert(kernel.max_width);
+  }
+  widths.insert(2 * *widths.rbegin());
+  return widths;
+}
+
 // The count of widths is a prime, so that each width meets several of the operators that alternate.
 std::vector<Shape> small_shapes() {
   std::vector<Shape> shapes;
@@ -29,6 +39,12 @@ std::vector<Shape> small_shapes() {
     for (const int64_t columns : {7, 16, 32, 48, 64, 100, 128, 160, 256, 1001, 1024, 4100, 7168}) {
       shapes.push_back({rows, columns});
     }
+  }
+  // The wide classes, full and with ragged ends.
+  for (const int64_t width : class_widths()) {
+    if (width <= 1024) continue;
+    shapes.insert(shapes.end(),
+                  {{1, width}, {19, width - 1008}, {2, width - 1}, {19, width - 1004}});
   }
   return shapes;
 }
@@ -47,6 +63,12 @@ std::vector<Workload> in_each_format(Workload workload, hq_device device) {
   return all;
 }
 
+// With no row in use, a call gives no bytes to check and no work to time.
+bool is_idle(const Workload& workload, hq_device device) {
+  const harness::Input last = workload.describe(device).inputs.back();
+  return last.pattern == harness::Pattern::kCounts && last.count == 0;
+}
+
 }  // namespace
 
 Trials::Trials(harness::Runner& runner) : runner_(runner) {
@@ -60,9 +82,14 @@ Trials::Trials(harness::Runner& runner) : runner_(runner) {
   for (const Survey& found : surveys) {
     for (const auto& [kernel, reaching] : found.first) add_large(kernel, reaching);
   }
-  for (const Survey& found : surveys) {
-    for (const auto& [kernel, reaching] : found.anywhere) {
-      if (!workloads_.contains(kernel)) add_large(kernel, reaching);
+  for (const Survey& found : surveys) add_unreached(found.anywhere);
+  // A size class that none of those shapes falls into races on its widest rows.
+  const Shape usual = usual_shape(runner.device().type);
+  for (const int64_t width : class_widths()) {
+    for (const int64_t columns : {width, width - 4}) {
+      const Survey found = survey(with_columns(usual, columns), /*with_wide=*/true);
+      add_unreached(found.first);
+      add_unreached(found.anywhere);
     }
   }
   for (const Shape shape : small_shapes()) {
@@ -71,6 +98,12 @@ Trials::Trials(harness::Runner& runner) : runner_(runner) {
       std::vector<Workload>& small = workloads_[kernel].small;
       small.push_back(reaching[small.size() % reaching.size()]);
     }
+  }
+}
+
+void Trials::add_unreached(const Reaching& found) {
+  for (const auto& [kernel, reaching] : found) {
+    if (!workloads_.contains(kernel)) add_large(kernel, reaching);
   }
 }
 
@@ -90,10 +123,11 @@ Trials::Survey Trials::survey(Shape shape, bool with_wide) {
   for (const hq_dtype dtype : {HQ_BF16, HQ_F16, HQ_F32}) {
     for (const Workload& plain : harness::every_operator(dtype, shape)) {
       if (plain.op->usage.wide && !with_wide) continue;
+      if (is_idle(plain, runner_.device())) continue;
       for (const Workload& workload : in_each_format(plain, runner_.device())) {
         try {
           const std::vector<std::string> kernels = kernels_of(runner_, workload);
-          found.first[kernels.at(0)].push_back(workload);
+          if (!plain.op->usage.counted) found.first[kernels.at(0)].push_back(workload);
           for (const std::string& kernel : std::set(kernels.begin(), kernels.end())) {
             found.anywhere[kernel].push_back(workload);
           }

@@ -35,12 +35,15 @@ class Trials {
   };
 
   // For each kernel, the workloads of one shape that run it.
+  using Reaching = std::map<std::string, std::vector<harness::Workload>>;
+
   struct Survey {
-    std::map<std::string, std::vector<harness::Workload>> first;
-    std::map<std::string, std::vector<harness::Workload>> anywhere;
+    Reaching first;  // As the first kernel of a call that has no counts.
+    Reaching anywhere;
   };
 
   Survey survey(harness::Shape shape, bool with_wide);
+  void add_unreached(const Reaching& found);
   void add_large(const std::string& kernel, std::vector<harness::Workload> reaching);
   const Workloads& workloads_of(const Substitute& candidate) const;
 

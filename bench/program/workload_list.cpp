@@ -31,7 +31,27 @@ class List {
 
   void add_every_operator(Group group, Shape usual, int64_t threads) {
     for (const Operator& op : harness::operators()) {
+      if (op.usage.counted) continue;
       add(group, {&op, op.usage.dtype, op.usage.shape.value_or(usual), threads});
+    }
+  }
+
+  void add_experts(Shape usual) {
+    for (const Operator& op : harness::operators()) {
+      if (op.usage.counted) add(Group::kExperts, {&op, op.usage.dtype, usual});
+    }
+  }
+
+  // The cells of bench/engines.json.
+  void add_decode() {
+    for (const char* name : {"quantize_row_divide", "quantize_1x128_scaled_mm", "norm_given",
+                             "add_norm_row", "add_norm_1x128", "swiglu_1x128"}) {
+      for (const int64_t columns : {4096, 7168}) {
+        for (const int64_t rows : {1, 64, 512, 16384}) {
+          const harness::Workload workload{&harness::find_operator(name), HQ_BF16, {rows, columns}};
+          entries.push_back({Group::kDecode, workload, rows < 1000 ? 20U : 1U});
+        }
+      }
     }
   }
 
@@ -89,8 +109,8 @@ class List {
 }  // namespace
 
 const char* name_of(Group group) {
-  constexpr std::array kNames = {"memory",   "dtypes", "short_rows", "ragged",
-                                 "upstream", "sizes",  "threads",    "call"};
+  constexpr std::array kNames = {"memory", "dtypes",  "short_rows", "ragged",  "upstream",
+                                 "sizes",  "threads", "call",       "experts", "decode"};
   return kNames.at(static_cast<size_t>(group));
 }
 
@@ -116,6 +136,8 @@ std::vector<Entry> workload_list(Shape usual, int64_t all_threads) {
     list.add_scaled(Group::kThreads, usual, threads);
   }
   list.add(Group::kCall, "*", HQ_BF16, {1, 128});
+  list.add_experts(usual);
+  list.add_decode();
   return list.entries;
 }
 

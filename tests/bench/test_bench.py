@@ -29,13 +29,13 @@ def listed(server):
 
 
 def test_every_operator_is_listed_large_and_tiny(listed):
-    for group in ("memory", "call"):
-        assert {w["operator"] for w in listed if w["group"] == group} == set(workloads.OPERATORS)
+    for groups in (["memory", "experts"], ["call"]):
+        assert {w["operator"] for w in listed if w["group"] in groups} == set(workloads.OPERATORS)
     assert len({workload["name"] for workload in listed}) == len(listed)
 
 
-def test_only_hifloat8_has_no_peer():
-    missing = set(workloads.OPERATORS) - set(FORMULAS)
+def test_only_hifloat8_and_counts_have_no_peer():
+    missing = {name for name in workloads.OPERATORS.keys() - FORMULAS if "_counts_" not in name}
     assert missing == {"quantize_row_hif8", "rms_norm_quant_hif8"}
 
 
@@ -48,11 +48,12 @@ def test_the_peers_compute_the_same_thing(name, shape):
     inputs = operator.inputs(workloads.values(torch.bfloat16, (rows, columns)))
     expected = list(operator.outputs(*inputs))
     for function in (FORMULAS[name], peers.eager(name, inputs).function):
-        outputs = function(*inputs)
+        outputs = function(*(tensor.clone() for tensor in inputs))
         assert [output.dtype for output in outputs] == [output.dtype for output in expected]
         # Only what depends on the order of a sum may differ, and then by little.
         exact = 1 if name.startswith("qat") else 0 if name.startswith("rms") else len(outputs)
-        assert contest.count_differing(outputs[:exact], expected[:exact]) == 0
+        rounded_apart = rows * columns // 1000 if re.match("(add_)?norm", name) else 0
+        assert contest.count_differing(outputs[:exact], expected[:exact]) <= rounded_apart
         for found, wanted in zip(outputs[exact:], expected[exact:], strict=True):
             error = found.double().flatten() - wanted.double().flatten()
             assert error.norm() <= 2e-3 * wanted.double().norm()
@@ -98,17 +99,23 @@ def test_a_wrong_value_of_ours_is_counted(server, listed, monkeypatch):
     monkeypatch.setattr(contest, "PEERS", {})
     workload = next(w for w in listed if w["group"] == "call" and w["operator"] == "fp8_quant")
     scales, codes = server.ask("outputs", name=workload["name"])["attached"]
-    assert contest.run(workload, [scales, codes]) == (129, {"halquant": {"differing": 0}})
+    assert contest.run(workload, [scales, codes]) == {
+        "values": 129,
+        "contenders": {"halquant": {"differing": 0}},
+    }
     scales[0] ^= 1
     scales[1] ^= 1
     codes[77] ^= 0x80
-    assert contest.run(workload, [scales, codes]) == (129, {"halquant": {"differing": 2}})
+    assert contest.run(workload, [scales, codes]) == {
+        "values": 129,
+        "contenders": {"halquant": {"differing": 2}},
+    }
 
 
 def test_a_peer_that_fails_is_reported_as_skipped(server, listed, monkeypatch):
     monkeypatch.setattr(contest, "PEERS", {"broken": lambda *_: peers.Peer(lambda x: x.no_such)})
     workload = next(w for w in listed if w["group"] == "call" and w["operator"] == "encode")
-    _, contenders = contest.run(workload, server.ask("outputs", name=workload["name"])["attached"])
+    contenders = contest.run(workload, None)["contenders"]
     assert contenders["broken"]["skipped"].startswith("AttributeError")
 
 
@@ -116,7 +123,7 @@ def test_a_peer_that_fails_is_reported_as_skipped(server, listed, monkeypatch):
 def test_a_gpu_that_pytorch_cannot_use_only_skips_the_peers(server, listed):
     workload = next(w for w in listed if w["group"] == "call" and w["operator"] == "quantize_int4")
     outputs = server.ask("outputs", name=workload["name"])["attached"]
-    _, contenders = contest.run(workload | {"target": "cuda_sm89"}, outputs)
+    contenders = contest.run(workload | {"target": "cuda_sm89"}, outputs)["contenders"]
     assert contenders.pop("halquant") == {"differing": 0}
     assert [list(result) for result in contenders.values()] == [["skipped"]] * len(contest.PEERS)
 
@@ -124,11 +131,17 @@ def test_a_gpu_that_pytorch_cannot_use_only_skips_the_peers(server, listed):
 def test_a_run_with_the_peers(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")  # Saves a trial build for each ISA.
     path = tmp_path / "a run.json"
-    script("bench", path, "--target", "x86_64", "--filter", "^call/.*/(encode|quantize_row_hif8)/")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("TORCH_LOGS", "torch._inductor.codecache")
+    wanted = "^call/.*/(encode|quantize_row_hif8)/|^decode/.*/add_norm_row/bf16/1x4096"
+    printed = script("bench", path, "--target=x86_64", "--filter", wanted, "--values", "^call")
+    # The workers have compiled both formulas, and the timed run finds them.
+    assert printed.count("fx graph cache hit") == (2 if contest.ALL_THREADS > 1 else 0)
+    assert "over torch.compile's in 1 cells" in printed
     run = results.load(path)
     assert (run["name"], list(run["hardware"])) == ("a run", ["x86_64"])
     assert run["versions"]["torch"] == torch.__version__.partition("+")[0]
-    hif8, encode = run["rows"]
+    hif8, encode, cell = run["rows"]
     assert hif8["contenders"]["torch.compile"] == {"skipped": "PyTorch has no HiFloat8"}
     assert (encode["bytes"], encode["values"]) == (3 * 128, 128)
     assert encode["kernels"] == ["encode_bf16_to_e4m3_any"]
@@ -138,6 +151,9 @@ def test_a_run_with_the_peers(tmp_path, monkeypatch):
         one["seconds"] > 0 and one["differing"] == 0 for one in encode["contenders"].values()
     )
     assert encode["contenders"]["torch.compile"]["vectorized"] is True
+    assert (cell["calls"], "values" in cell) == (20, False)
+    assert list(cell["contenders"]) == list(encode["contenders"])
+    assert all(one["seconds"] > 0 and "differing" not in one for one in cell["contenders"].values())
 
 
 @pytest.mark.skipif("avx2" not in CPU_INFO, reason="no AVX2")

@@ -6,7 +6,7 @@ import shlex
 import pytest
 from running import ROOT, VERSION_1, script
 
-from bench import results
+from bench import engines, results
 from bench.common import Failure
 from bench.dashboard import tables
 from bench.dashboard.browser import offline_browser
@@ -105,18 +105,84 @@ def test_only_changes_beyond_the_noise_are_regressions(show):
     assert page.locator(".regression").count() == 0
 
 
+def race_on(gpu):
+    """At 0.8 of the engines' times but in one cell, and a half of torch.compile's."""
+    run = results.load(OLD) | {"name": "race", "hardware": {"gpu": f"{gpu}, driver 1"}}
+    like, run["rows"] = run["rows"][0], []
+    for (operator, dtype, *shape), best in engines.SECONDS.items():
+        ours = best * (1.5 if (operator, shape) == ("add_norm_row", [64, 7168]) else 0.8)
+        row = like | {"group": "decode", "target": "gpu", "operator": operator, "dtype": dtype}
+        row |= {"shape": shape, "calls": 20 if shape[0] < 1000 else 1, "copy_seconds": 0.9 * ours}
+        contenders = {"halquant": {"seconds": ours}, "torch.compile": {"seconds": 2 * ours}}
+        run["rows"].append(row | {"contenders": contenders})
+    return run
+
+
+def table_of(view, run):
+    return tables.filled(f"<!-- {view} of race, gpu -->\n<!-- end -->", [run]).splitlines()[3:-1]
+
+
+def lines(page, table):
+    return [line.split("\t") for line in page.locator(f"#{table} tr").all_inner_texts()[1:]]
+
+
+def test_the_race_on_the_engines_gpu(show):
+    run = race_on("NVIDIA H100 80GB HBM3")
+    page = show(run)
+    mean = f"{(0.8**47 * 1.5) ** (1 / 48):.2f}"
+    standing = ["48", mean, "1.50", "add_norm_row 64x7168"]
+    assert lines(page, "standings")[0] == ["best engine", "gpu", *standing]
+    assert table_of("standings", run)[0] == f"| best engine | {' | '.join(standing)} |"
+    assert "SGLang 1.0.1" in page.inner_text("#engines")
+    assert [(one["name"], len(one["x"])) for one in traces(page, "race")] == [
+        ("best engine", 48),
+        ("torch.compile", 48),
+    ]
+    assert lines(page, "cells")[3][1:] == ["59.6", "90%", "74.5 (0.80)", "119 (0.50)"]
+    assert table_of("decode", run)[0] == (
+        "| quantize_row_divide | 4096 | 1.79 (0.80) | 1.94 (0.80) | 2.82 (0.80) | 59.6 (0.80) "
+        "| 90 | 3.58 | 3.89 | 5.63 | 119 |"
+    )
+
+
+@pytest.mark.parametrize("gpu", ["NVIDIA H200", "NVIDIA H100 PCIe"])
+def test_another_gpu_is_not_compared_with_the_engines(show, gpu):
+    run = race_on(gpu)
+    page = show(run)
+    assert [line[:5] for line in lines(page, "standings")] == [
+        ["torch.compile", "gpu", "48", "0.50", "0.50"]
+    ]
+    assert lines(page, "cells")[3][1:] == ["59.6", "90%", "119 (0.50)"]
+    assert [line.split(" | ")[0] for line in table_of("standings", run)] == ["| torch.compile"]
+    assert "| 4096 | 1.79 | 1.94 | 2.82 | 59.6 | 90 | 3.58 |" in table_of("decode", run)[0]
+
+
+def test_the_tables_of_experts_and_of_speedups():
+    run = race_on("any")
+    like = run["rows"][3]
+    run["rows"] = [like | {"group": "memory"}]
+    for used, seconds in {"all": 2e-4, "eighth": 3e-5, "none": 5e-6}.items():
+        row = like | {"group": "experts", "operator": f"swiglu_counts_{used}"}
+        run["rows"].append(row | {"contenders": {"halquant": {"seconds": seconds}}})
+    assert table_of("experts", run) == ["| swiglu | 200 (100.0) | 30 (15.0) | 5 (2.5) |"]
+    assert table_of("speedups", run) == [
+        "| quantize_row_divide | 16384x4096 bf16 | 59.6 | 90 | 119 | 2.0 |"
+    ]
+
+
 def test_names_from_the_files_stay_text(show):
     text = "</script><img src=x onerror=alert(1)><b>&amp;</b> %{x} @CHARTS@ <!-- \\ é"
     run = results.load(OLD) | {"name": text, "commit": text, "hardware": {text: text}}
+    run["rows"].append(copy.deepcopy(run["rows"][0]) | {"group": "decode"})
     for row in run["rows"]:
         row |= {"operator": text + row["operator"], "target": text, "dtype": text}
         row["contenders"] |= {text: {"seconds": 1}, "__proto__": {"skipped": text}}
     page = show(run, run)
     assert page.locator("main img, main b, header img, main tspan[style]").count() == 0
     assert all(label.startswith(text) for label in labels(page, "share"))
-    for chart in ("share", "size", "threads"):
+    for chart in ("share", "size", "threads", "race"):
         assert any(text in one for one in page.locator(f"#{chart} .legendtext").all_text_contents())
-    for place in ("about", "run", "operator", "figures"):
+    for place in ("about", "run", "operator", "figures", "standings", "cells"):
         assert text in page.text_content(f"#{place}")
 
     marked = "<!-- operators of a, b -->\n<!-- end -->"

@@ -266,7 +266,8 @@ def test_the_manual_names_every_knob_and_quotes_a_valid_file(tmp_path):
     section = page.partition("## Knobs")[2].partition("\n## ")[0]
     documented = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|[^|]*", section, re.M)))
     sources = "".join(path.read_text() for path in ROOT.glob("generators/schedules/**/*.*"))
-    assert set(documented) == {*re.findall(r'(?:knob|get|ahead)\("(\w+)"', sources), "tasks"}
+    names = " ".join(re.findall(r"(?:knob|get|ahead)\(([^,]*)", sources))  # Perhaps one of two.
+    assert set(documented) == {*re.findall(r'"(\w+)"', names), "tasks"}
 
     [example] = re.findall(r"^    halquant-tuned.*\n.*", page, re.M)
     (tmp_path / "avx2.txt").write_text(example)

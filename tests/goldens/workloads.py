@@ -3,6 +3,7 @@
 The tensors and operators here mirror patterns.cpp and *_operators.cpp in bench/harness.
 """
 
+import math
 from collections import namedtuple
 from functools import partial
 
@@ -10,6 +11,7 @@ import formulas
 import numpy as np
 import static_formulas
 import torch
+from torch.nn.functional import silu
 
 PERIOD = 262139
 BLOCKS = {"1x128": (1, 128), "128x128": (128, 128), "row": "row"}
@@ -21,25 +23,36 @@ GLOBAL_SCALE = torch.tensor([2688 / 64])
 Operator = namedtuple("Operator", ["inputs", "outputs", "columns_multiple"], defaults=[1])
 
 
-def splitmix64(count):
-    bits = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+def splitmix64(indices):
+    bits = (indices + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> 31)
 
 
-BITS = splitmix64(PERIOD)
-DRAWS = [((BITS >> (13 * which)) & 0x1FFF).astype(np.int32) for which in range(4)]
+def draws(bits):
+    return [((bits >> (13 * which)) & 0x1FFF).astype(np.int32) for which in range(4)]
 
 
-def repeat(period, shape):
-    return torch.from_numpy(np.resize(period, shape))
+def normal_values(bits):
+    a, b, c, d = draws(bits)
+    return ((a + b - c - d) * np.where(bits >> 52 == 0, 2.0**-8, 2.0**-12)).astype(np.float32)
+
+
+BITS = splitmix64(np.arange(PERIOD, dtype=np.uint64))
+DRAWS = draws(BITS)
+VALUES = normal_values(BITS)
+ADDENDS = normal_values(splitmix64(BITS)) / 8
+
+
+def repeat(period, shape, dtype=None):
+    count = math.prod(np.atleast_1d(shape).tolist())
+    periods = torch.as_tensor(period[:count]).to(dtype).repeat(-(-count // PERIOD))
+    return periods[:count].view(shape)
 
 
 def values(dtype, shape):
-    bell = DRAWS[0] + DRAWS[1] - DRAWS[2] - DRAWS[3]
-    period = bell * np.where(BITS >> 52 == 0, 2.0**-8, 2.0**-12)
-    return repeat(period.astype(np.float32), shape).to(dtype)
+    return repeat(VALUES, shape, dtype)
 
 
 def codes(shape):
@@ -227,4 +240,94 @@ def static_operators():
         yield f"rms_norm_quant_{format}", rms_norm_quant(format)
 
 
-OPERATORS = dict([*dynamic_operators(), *static_operators()])
+# The options of quantize(), by the end of an operator's name.
+SERVED = {
+    "given": {},
+    "row": {},
+    "1x128": {"block": (1, 128), "scale_layout": "scaled_mm"},
+    "row_int8": {"format": "int8"},
+    "mxfp8": {"format": "mxfp8"},
+    "nvfp4": {"format": "nvfp4"},
+    "mxfp4": {"format": "mxfp4"},
+}
+
+
+def fused(variant, inputs, produce):
+    """`produce` gives y, and then any input that it updates. A scale follows the other inputs."""
+    scale = {"given": {"scale": GIVEN_SCALE}, "nvfp4": {"global_scale": GLOBAL_SCALE}}.get(
+        variant, {}
+    )
+
+    def outputs(*tensors):
+        y, *updated = produce(*tensors[: len(tensors) - len(scale)])
+        q, s = map(as_bytes, formulas.quantize(y, **SERVED[variant], **scale))
+        return [q, s.T if variant == "1x128" else s, *updated]  # Each in the order of memory.
+
+    return Operator(lambda x: (*inputs(x), *scale.values()), outputs, 2 if "fp4" in variant else 1)
+
+
+def with_gamma(x):
+    return x, values(x.dtype, x.shape[1])
+
+
+def with_residual(x):
+    """The workload's usual values are the residual."""
+    return repeat(ADDENDS, x.shape, x.dtype), values(x.dtype, x.shape[1]), x
+
+
+def gates_and_ups(y):
+    """A workload's shape is that of the result."""
+    return (values(y.dtype, (len(y), 2 * y.shape[1])),)
+
+
+def norm(x, gamma):
+    return [(x.float() * static_formulas.inverse_rms(x.float(), 1e-6) * gamma.float()).to(x.dtype)]
+
+
+def add_norm(x, gamma, residual):
+    h = x + residual
+    return [*norm(h, gamma), h]
+
+
+def swiglu(x):
+    gates, ups = x.chunk(2, -1)
+    return [(static_formulas.silu_by_formula if x.dtype == torch.float32 else silu)(gates) * ups]
+
+
+def with_counts(operator, part):
+    """Each of the experts uses that part of its rows. The other rows keep the harness's 0xFF."""
+
+    def inputs(x):
+        experts = largest_divisor(len(x), 8)
+        count = math.ceil(part * len(x) / experts)
+        return *operator.inputs(x), torch.full((experts,), count, dtype=torch.int32)
+
+    def outputs(x, counts):
+        rows = torch.arange(len(x)).view(len(counts), -1)
+        unused = rows[rows - rows[:, :1] >= counts[:, None]]
+        results = [result.view(len(x), -1) for result in operator.outputs(x)]
+        for result in results:
+            result.view(torch.uint8)[unused] = 0xFF
+        return results
+
+    return Operator(inputs, outputs)
+
+
+def serving_operators():
+    yield "quantize_1x128_scaled_mm", fused("1x128", lambda x: (x,), lambda x: [x])
+    for variant in ("given", "row"):
+        yield f"norm_{variant}", fused(variant, with_gamma, norm)
+    for variant in SERVED:
+        if variant != "given":
+            yield f"add_norm_{variant}", fused(variant, with_residual, add_norm)
+        yield f"swiglu_{variant}", fused(variant, gates_and_ups, swiglu)
+    blocks = Operator(gates_and_ups, lambda x: formulas.quantize(*swiglu(x), block=(1, 128)))
+    for name, operator in {
+        "quantize_row": of_values(formulas.quantize),
+        "swiglu_1x128": blocks,
+    }.items():
+        for used, part in {"all": 1, "eighth": 1 / 8, "none": 0}.items():
+            yield f"{name}_counts_{used}", with_counts(operator, part)
+
+
+OPERATORS = dict([*dynamic_operators(), *static_operators(), *serving_operators()])
