@@ -13,8 +13,10 @@ namespace {
 
 float exponential(float power) {
   const float t = std::clamp(power, -20.0F, 89.0F);
+  // NOLINTBEGIN(modernize-use-std-numbers): the documented bits, not the nearest ones
   const float n = std::rint(t * 0x1.715476p0F);
   const float r = (t - n * 0x1.63p-1F) + n * 0x1.BD0106p-13F;
+  // NOLINTEND(modernize-use-std-numbers)
   float q = 0x1.6A23Fp-10F;
   for (const float term : {0x1.123A0Ap-7F, 0x1.5558F2p-5F, 0x1.555492p-3F, 0x1.FFFFFCp-2F}) {
     q = q * r + term;

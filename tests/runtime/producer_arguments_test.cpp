@@ -107,7 +107,8 @@ TEST_P(ProducerArguments, BadOptionsOfSwiglu) {
 TEST_P(ProducerArguments, BadOptionsOfTheQuantizer) {
   for (const Producer& producer : {norm, gated}) {
     for (const Quantizing& how : {rows, tiles}) {
-      const auto refuses_field = field_checker(producer.into(how), how.options, producer.call);
+      const auto refuses_field =
+          field_checker(producer.into(how), how.options, std::cref(producer.call));
       refuses_field(&hq_quantize_options::format, HQ_F32, "format");
       refuses_field(&hq_quantize_options::block, hq_block{1, 64}, "block");
       refuses_field(&hq_quantize_options::rule, HQ_RULE_CEIL, "rule");

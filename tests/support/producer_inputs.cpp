@@ -98,8 +98,8 @@ Array row_that_shows_its_runs(hq_dtype dtype, int64_t width) {
     const bool is_lost = std::has_single_bit(static_cast<uint64_t>(i));
     row.set_value(i, is_lost ? 0.247F : 0x1p-13F * (3 + random.uniform()) / 2);
   }
-  for (float first = 1024; first < 1440; first += 8) {
-    row.set_value(0, first);
+  for (int first = 1024; first < 1440; first += 8) {
+    row.set_value(0, static_cast<float>(first));
     const auto differs = [&](size_t run) {
       return inverse_rms_in_runs(row, run) != inverse_rms_in_runs(row, kRmsNormRun);
     };
