@@ -157,7 +157,7 @@ class Operator:
         return kernel
 
     def _copies_of_overwritten_inputs(self, values: Sequence[Any]) -> dict[str, Tensor]:
-        """Inductor drops the copy in `residual = x.clone()`, and then passes x for both.
+        """In PyTorch 2.11, Inductor drops the copy in `residual = x.clone()` and passes x twice.
 
         The runtime refuses that before it writes anything, so no other call pays for this.
         """

@@ -108,6 +108,11 @@ def test_it_may_share_no_memory_with_an_input():
             norm(*inputs, residual)
 
 
+def test_but_the_operator_of_a_graph_copies_that_input():
+    _, gamma, residual = arguments()
+    assert_updates(through_the_dispatcher, residual[:], gamma, residual)
+
+
 @pytest.mark.parametrize(
     ("message", "residual"),
     [
