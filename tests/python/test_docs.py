@@ -25,9 +25,13 @@ def test_the_readme_quotes_examples_that_are_run():
     assert textwrap.indent(blocks["c"], "  ") in (ROOT / "tests/consumer/quantize.c").read_text()
 
 
-def test_the_c_page_quotes_a_program_that_is_run():
-    ((_, code),) = code_blocks("docs/c-api.md")
-    assert code in (ROOT / "tests/consumer/mxfp4.c").read_text()
+@pytest.mark.parametrize(
+    ("page", "program"),
+    [("docs/c-api.md", "tests/consumer/mxfp4.c"), ("docs/serving.md", "examples/serving.c")],
+)
+def test_a_page_quotes_a_c_program_that_is_run(page, program):
+    [code] = [code for language, code in code_blocks(page) if language == "c"]
+    assert code in (ROOT / program).read_text()
 
 
 def test_the_examples_of_the_python_page():
@@ -38,6 +42,27 @@ def test_the_examples_of_the_python_page():
         exec(code, names)
         x, y = (torch.as_tensor(values).float() for values in (names["x"], names.pop("y")))
         assert (y - x).norm() < error * x.norm()
+
+
+def test_the_examples_of_the_serving_page():
+    def swiglu():
+        gates, ups = names["gate_up"].float().chunk(2, -1)
+        return torch.nn.functional.silu(gates) * ups
+
+    def norm(name):
+        return torch.nn.functional.rms_norm(names[name].float(), [4096])
+
+    blocks = [code for language, code in code_blocks("docs/serving.md") if language == "python"]
+    meanings = [lambda: norm("residual"), swiglu, lambda: norm("x"), swiglu]
+    names = {}
+    for code, meaning in zip(blocks, meanings, strict=True):
+        exec(code, names)
+        block = (1, 128) if "(1, 128)" in code else "row"
+        y, expected = halquant.dequantize(names["codes"], names["scales"], block), meaning()
+        if "counts" in code:
+            used = torch.arange(128, device=y.device) < names["counts"][:, None]
+            y, expected = y[used], expected[used]
+        assert (y - expected).norm() < 0.04 * expected.norm()
 
 
 def test_the_signatures():
