@@ -32,7 +32,8 @@ foreach(chip IN ITEMS a2a3 a5)
   halquant_target(ascend_${chip}_sim SCHEDULE ascend HALIDE x86-64-linux CHIP ${chip} SIMULATED)
 endforeach()
 
-set(floats f32 f16 bf16)
+set(halves f16 bf16)
+set(floats f32 ${halves})
 set(common_formats e4m3 int8)
 set(rare_formats e5m2 hif8)
 set(formats ${common_formats} ${rare_formats})
@@ -42,7 +43,8 @@ set(segment_formats mxfp8 mxfp4 nvfp4)
 # A family has a kernel for each input, output and size class of its schedule. Inputs and outputs are
 # dtypes or formats of runtime/src/formats.h. A class is the widest block that it takes, or `any`.
 # CUDA classes need 16-byte alignment, unless they end in `_unaligned`. The runtime takes the first
-# class that fits.
+# class that fits. From 16384 on, a class is the longest row that a kernel has room to keep. A target
+# may have classes of its own, in place of its schedule's.
 halquant_family(encode OPERATOR encode INPUTS ${floats} OUTPUTS ${formats}
                 ascend any
                 cpu any
@@ -77,7 +79,11 @@ halquant_family(quantize_segments OPERATOR quantize INPUTS ${floats} OUTPUTS ${s
                 cpu 128
                 cuda 128 128_unaligned)
 # Rows of 32 and 64 are attention's heads.
-halquant_family(quantize_rows OPERATOR quantize INPUTS ${floats} OUTPUTS ${common_formats}
+halquant_family(quantize_rows OPERATOR quantize INPUTS ${halves} OUTPUTS ${common_formats}
+                ascend 128 any
+                cpu 32 64 128 any
+                cuda 32 64 128 16384 any 128_unaligned any_unaligned)
+halquant_family(quantize_rows OPERATOR quantize INPUTS f32 OUTPUTS ${common_formats}
                 ascend 128 any
                 cpu 32 64 128 any
                 cuda 32 64 128 any 128_unaligned any_unaligned)
@@ -116,7 +122,56 @@ halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${floats} OUTPUTS 
                 cpu any
                 cuda any any_unaligned)
 
-# Without OUTPUTS, a kernel's output has the dtype of its input.
+# A producer alone, and fused with the quantizers that runtime/src/ops/produced.cpp lists too.
+# Without OUTPUTS, a kernel's output has the dtype of its input. A GPU before sm_89 cannot multiply
+# FP8, so one class of those kernels will do for it.
+halquant_family(rms_norm OPERATOR rms_norm INPUTS ${floats}
+                ascend any
+                cpu any
+                cuda 16384 any_unaligned)
+halquant_family(swiglu OPERATOR swiglu INPUTS ${floats}
+                ascend any
+                cpu any
+                cuda any any_unaligned)
+halquant_family(rms_norm_tensor OPERATOR rms_norm INPUTS ${halves} OUTPUTS e4m3
+                PARAMETERS epilogue=given_scale
+                ascend any
+                cpu any
+                cuda 16384 any_unaligned
+                cuda_sm80 any_unaligned)
+halquant_family(swiglu_tensor OPERATOR swiglu INPUTS ${halves} OUTPUTS e4m3
+                PARAMETERS epilogue=given_scale
+                ascend any
+                cpu any
+                cuda any any_unaligned
+                cuda_sm80 any_unaligned)
+halquant_family(rms_norm_rows OPERATOR rms_norm INPUTS ${halves} OUTPUTS ${common_formats}
+                PARAMETERS epilogue=rows
+                ascend any
+                cpu any
+                cuda 16384 any_unaligned)
+halquant_family(swiglu_rows OPERATOR swiglu INPUTS ${halves} OUTPUTS ${common_formats}
+                PARAMETERS epilogue=rows
+                ascend any
+                cpu 32768 any
+                cuda 32768 any_unaligned)
+set(families blocks segments)
+set(outputs e4m3 "mxfp8\;nvfp4")
+foreach(family output IN ZIP_LISTS families outputs)
+  halquant_family(rms_norm_${family} OPERATOR rms_norm INPUTS ${halves} OUTPUTS ${output}
+                  PARAMETERS epilogue=blocks
+                  ascend any
+                  cpu any
+                  cuda 16384 any_unaligned
+                  cuda_sm80 any_unaligned)
+  halquant_family(swiglu_${family} OPERATOR swiglu INPUTS ${halves} OUTPUTS ${output}
+                  PARAMETERS epilogue=blocks
+                  ascend 128
+                  cpu 128
+                  cuda 128 128_unaligned
+                  cuda_sm80 128_unaligned)
+endforeach()
+
 foreach(direction IN ITEMS forward backward)
   halquant_family(affine_${direction} OPERATOR affine INPUTS ${floats}
                   PARAMETERS direction=${direction}

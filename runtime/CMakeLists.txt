@@ -12,11 +12,14 @@ add_library(halquant STATIC
   src/ops/dequantize.cpp
   src/ops/encode.cpp
   src/ops/maximum.cpp
+  src/ops/produced.cpp
   src/ops/qat.cpp
   src/ops/quantization.cpp
   src/ops/quantize.cpp
+  src/ops/rms_norm.cpp
   src/ops/rms_norm_quant.cpp
   src/ops/scales.cpp
+  src/ops/swiglu.cpp
   src/overlap.cpp
   src/piece.cpp
   src/presets/fp8_quant.cpp

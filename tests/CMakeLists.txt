@@ -32,6 +32,7 @@ target_link_libraries(halquant_test_support
 # Needs only tests/goldens at run time, so it can be copied to a machine with a GPU.
 add_executable(halquant_tests
   goldens/goldens_test.cpp lowering/ascend/runtime_test.cpp lowering/division_test.cpp
+  lowering/division_of_halves_test.cpp
   ops/affine_test.cpp ops/blockwise_test.cpp ops/codecs_test.cpp ops/counts_test.cpp
   ops/dequantize_test.cpp ops/e2m1_test.cpp ops/fp8_quant_test.cpp ops/huge_test.cpp
   ops/int4_test.cpp ops/kernels_test.cpp ops/layouts_test.cpp ops/mx_test.cpp

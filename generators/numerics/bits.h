@@ -20,6 +20,8 @@ inline Expr u8(uint8_t value) { return Expr(value); }
 inline Expr to_bits(const Expr& value) { return Halide::reinterpret<uint32_t>(value); }
 inline Expr from_bits(const Expr& bits) { return Halide::reinterpret<float>(bits); }
 
+inline Expr negated(const Expr& value) { return from_bits(to_bits(value) ^ u32(1U << 31)); }
+
 inline Expr high_half(const Expr& value) { return cast<uint16_t>(to_bits(value) >> 16); }
 
 // Floats near this are whole numbers apart, so a sum with it is rounded, and ends in that number.

@@ -96,6 +96,23 @@ Expr Codecs::encode(hq_dtype dtype, const Expr& value, const Expr& value_is_nan)
   }
 }
 
+// A float32 is long enough that rounding to it first changes neither result.
+Expr Codecs::add(hq_dtype dtype, const Expr& left, const Expr& right) const {
+  if (hardware_.pairs && dtype != HQ_F32) {
+    return in_pairs(dtype == HQ_F16 ? PairOperation::kAddF16 : PairOperation::kAddBf16, left,
+                    right);
+  }
+  return encode_result(dtype, decode(dtype, left) + decode(dtype, right));
+}
+
+Expr Codecs::multiply(hq_dtype dtype, const Expr& left, const Expr& right) const {
+  if (hardware_.pairs && dtype != HQ_F32) {
+    return in_pairs(dtype == HQ_F16 ? PairOperation::kMultiplyF16 : PairOperation::kMultiplyBf16,
+                    left, right);
+  }
+  return encode_result(dtype, decode(dtype, left) * decode(dtype, right));
+}
+
 Expr Codecs::clamp(const Expr& value, const Expr& low, const Expr& high) const {
   if (hardware_.clamping) return marker(value.type(), kClamp, {value, low, high});
   const Expr raised = select(value < low, low, value);

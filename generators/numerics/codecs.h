@@ -27,6 +27,12 @@ class Codecs {
   // bf16, or have gone through plain_nan().
   Expr encode_result(hq_dtype dtype, const Expr& value) const;
 
+  // The sum and the product of two floats' bits, narrowed to their dtype again.
+  Expr add(hq_dtype dtype, const Expr& left, const Expr& right) const;
+  Expr multiply(hq_dtype dtype, const Expr& left, const Expr& right) const;
+
+  bool has_multiply_add() const { return hardware_.multiply_add; }
+
   // Whether encoding to `dtype` in software is mostly arithmetic on bytes, and not on 16 bits.
   static bool works_in_bytes(hq_dtype dtype) { return dtype == HQ_HIF8; }
 

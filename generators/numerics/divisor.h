@@ -38,4 +38,29 @@ class Divisor {
   Expr reciprocal_;
 };
 
+// For dividends that were f16 or bf16, and quotients that become codes. Two products with the parts
+// of a long reciprocal come within 2^-44 of the quotient, and for so short a dividend that decides
+// every code. tests/lowering/division_of_halves_test.cpp tries all that could be close.
+class DivisorOfHalves {
+ public:
+  struct Reciprocal {
+    Expr high;
+    Expr low;  // Positive, which keeps the sign of a zero.
+  };
+
+  // `rounded` is 1 / value.
+  static Reciprocal reciprocal_of(const Expr& value, const Expr& rounded) {
+    const Expr high = from_bits(to_bits(rounded) - u32(1));
+    return {high, fused_multiply_add(negated(value), high, 1.F) * rounded};
+  }
+
+  static Expr divide(const Expr& dividend, const Expr& value, const Reciprocal& reciprocal) {
+    // From 2^-126 to 2^96 both parts are normal numbers.
+    const Expr is_extreme = to_bits(value) - u32(1U << 23) > u32(222U << 23);
+    return select_for_vector(
+        is_extreme, dividend / value,
+        fused_multiply_add(dividend, reciprocal.high, dividend * reciprocal.low));
+  }
+};
+
 }  // namespace hq::gen

@@ -11,7 +11,8 @@ struct Hardware {
   bool int8 = false;
   bool rounding = false;
   bool clamping = false;         // A minimum and a maximum that keep NaN.
-  bool multiply_add = false;     // Used only where the product is exact.
+  bool multiply_add = false;     // Used only where it changes no byte.
+  bool pairs = false;            // Sums and products of two f16 or bf16 at once.
   bool maskless = false;         // There are no mask registers, so a select is a blend.
   bool slow_selects = false;     // And a blend is not one step.
   bool wide_lanes = false;       // Arithmetic in 16 bits is no cheaper than in 32.

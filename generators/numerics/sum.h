@@ -1,14 +1,15 @@
-// The one order of every sum, on every target.
+// The order of every sum, on every target.
 //
-// Terms are cut into runs of 128, the last one padded with zeros. A run is added as a balanced tree
-// of neighbours, which rounds seven times. The runs' totals are added from left to right, with the
-// rounding error of each addition collected on the side and added at the end.
+// Terms are cut into runs, the last one padded with zeros. A run is added as a balanced tree of
+// neighbours. The runs' totals are added from left to right, with the rounding error of each
+// addition collected on the side and added at the end.
 //
 // A Func here may have several parts, which are summed side by side.
 #pragma once
 
 #include <Halide.h>
 
+#include <bit>
 #include <vector>
 
 #include "numerics/bits.h"
@@ -17,6 +18,9 @@
 namespace hq::gen {
 
 constexpr int kRunLength = 128;
+// RMSNorm's, so that a GPU need not go through a row's runs one by one. A tree of this many rounds
+// 14 times, which keeps the error within 2^-20.
+constexpr int kLongRunLength = 16384;
 
 inline std::vector<Expr> parts_at(const Func& func, const Expr& column) {
   const Halide::FuncRef value = func(column, b, y, z);
@@ -36,41 +40,93 @@ inline Halide::Tuple sum_of_neighbours(const Func& terms, int count) {
   return Halide::Tuple(tree_sum(terms, i * count, count));
 }
 
-// The sum and the collected error of each part. Each point of `steps` takes `runs_per_step` runs.
-// It has one dimension, or two with the first inside the second.
-inline Func running_total(const Func& by_run, const Halide::RDom& steps, int runs_per_step) {
-  const size_t parts = by_run.outputs();
-  Func running("running");
-  running(i, b, y, z) = Halide::Tuple(std::vector<Expr>(2 * parts, 0.F));
-  const Expr step = steps.dimensions() == 1 ? steps.x : steps.y * steps.x.extent() + steps.x;
-  std::vector<Expr> state = parts_at(running, i);
-  for (int run = 0; run < runs_per_step; run++) {
-    const std::vector<Expr> terms = parts_at(by_run, step * runs_per_step + run);
-    for (size_t part = 0; part < parts; part++) {
-      const Expr before = state[2 * part];
-      const Expr after = before + terms[part];
-      const Expr taken = after - before;
-      state[2 * part] = after;
-      state[2 * part + 1] += (before - (after - taken)) + (terms[part] - taken);
-    }
+// A sum, and what its additions have lost.
+struct Compensated {
+  Compensated plus(const Expr& term) const {
+    const Expr after = sum + term;
+    const Expr taken = after - sum;
+    return {after, error + ((sum - (after - taken)) + (term - taken))};
   }
-  running(i, b, y, z) = Halide::Tuple(state);
-  return running;
-}
 
-inline Halide::Tuple finished_total(const Func& running, size_t parts) {
-  const std::vector<Expr> state = parts_at(running, i);
+  // After an overflow the error means nothing.
+  Expr total() const { return select(is_finite_float(error), sum + error, sum); }
+
+  Expr sum;
+  Expr error;
+};
+
+struct RunningTotal {
+  Func running;
+  Func total{"total"};
+};
+
+// Consecutive nodes of the trees, as a schedule has them. Each point of `steps` takes `per_step` of
+// them. It has one dimension, or two with the first inside the second.
+struct Nodes {
+  Expr step() const {
+    return steps.dimensions() == 1 ? steps.x : steps.y * steps.x.extent() + steps.x;
+  }
+
+  Func sums;
+  int length;  // The terms under one node.
+  Halide::RDom steps;
+  int per_step;
+};
+
+inline RunningTotal total_of_runs(const Nodes& runs) {
+  const size_t parts = runs.sums.outputs();
+  RunningTotal result{Func("running")};
+  result.running(i, b, y, z) = Halide::Tuple(std::vector<Expr>(2 * parts, 0.F));
+  const std::vector<Expr> state = parts_at(result.running, i);
+  std::vector<Expr> next;
   std::vector<Expr> totals;
   for (size_t part = 0; part < parts; part++) {
-    const Expr& sum = state[2 * part];
-    const Expr& error = state[2 * part + 1];
-    // After an overflow the error means nothing.
-    totals.push_back(select(is_finite_float(error), sum + error, sum));
+    Compensated so_far{state[2 * part], state[2 * part + 1]};
+    totals.push_back(so_far.total());
+    for (int run = 0; run < runs.per_step; run++) {
+      so_far = so_far.plus(parts_at(runs.sums, runs.step() * runs.per_step + run)[part]);
+    }
+    next.insert(next.end(), {so_far.sum, so_far.error});
   }
-  return Halide::Tuple(totals);
+  result.running(i, b, y, z) = Halide::Tuple(next);
+  result.total(i, b, y, z) = Halide::Tuple(totals);
+  return result;
 }
 
-// What those two come to for a single run. A total is never -0.
+// A run takes several steps. Each level of its tree keeps its latest left node, and a step's sum
+// climbs past those that the bits of its number say lie before it.
+inline RunningTotal total_of_long_runs(const Nodes& nodes, int run_length) {
+  enum Part { kSum, kError, kRunSoFar, kLeftNodes };
+  const unsigned steps_per_run = run_length / (nodes.length * nodes.per_step);
+  const int levels = std::countr_zero(steps_per_run);
+  RunningTotal result{Func("running")};
+  result.running(i, b, y, z) = Halide::Tuple(std::vector<Expr>(kLeftNodes + levels, 0.F));
+  std::vector<Expr> state = parts_at(result.running, i);
+  const Compensated earlier{state[kSum], state[kError]};
+  const Expr run_so_far = state[kRunSoFar];
+
+  Expr node = tree_sum(nodes.sums, nodes.step() * nodes.per_step, nodes.per_step)[0];
+  for (int level = 0; level < levels; level++) {
+    const Expr is_right = (nodes.step() & (1 << level)) != 0;
+    const Expr left = state[kLeftNodes + level];
+    state[kLeftNodes + level] = select(is_right, left, node);
+    node = select(is_right, left, 0.F) + node;
+  }
+  const Expr starts_run = nodes.step() % static_cast<int>(steps_per_run) == 0;
+  const Compensated finished = earlier.plus(select(starts_run, run_so_far, 0.F));
+  state[kSum] = finished.sum;
+  state[kError] = finished.error;
+  state[kRunSoFar] = node;
+  result.running(i, b, y, z) = Halide::Tuple(state);
+  result.total(i, b, y, z) = earlier.plus(run_so_far).total();
+  return result;
+}
+
+inline RunningTotal running_total(const Nodes& nodes, int run_length) {
+  return nodes.length == run_length ? total_of_runs(nodes) : total_of_long_runs(nodes, run_length);
+}
+
+// What that comes to for a single node. A total is never -0.
 inline Halide::Tuple total_of_one(const Func& by_run) {
   std::vector<Expr> totals = parts_at(by_run, 0);
   for (Expr& total : totals) total += 0.F;

@@ -28,7 +28,7 @@ class Dequantize : public KernelGenerator<Dequantize> {
     const Expr code = codecs().decode(input.dtype(), padded(codes)(i, b, y, z));
     const Expr value = saturate(code * block[kScale], code, block[kBound]);
     stages.elements = {define_elements(result, codecs().encode_result(output.dtype(), value))};
-    finish(*make_schedule(Pattern::kMap, space(), segment_width), stages);
+    finish(*make_schedule(Pattern::kMap, space(), {.segment_width = segment_width}), stages);
   }
 
  private:

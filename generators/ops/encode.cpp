@@ -1,8 +1,7 @@
 // The saturating cast, by itself or with `scaled` under one factor for the whole tensor:
 //
 //   code = encode(x), or encode(x / factor), or encode(x * factor)
-#include "numerics/divisor.h"
-#include "pipeline/kernel.h"
+#include "pipeline/tensor_factor.h"
 
 namespace hq::gen {
 namespace {
@@ -13,8 +12,7 @@ class Encode : public KernelGenerator<Encode> {
 
   Input<bool> divides{"divides"};
   InputTensor x{"x", kDims};
-  AnyTensor factor{"factor"};
-  AnyTensor factor_copy{"factor_copy"};  // Written by also_store_if(), which saves a launch.
+  TensorFactor factor;
   OutputTensor codes{"codes", kDims};
 
   void configure() {
@@ -26,38 +24,13 @@ class Encode : public KernelGenerator<Encode> {
     Stages stages;
     stages.streamed = {x};
     const Expr value = codecs().decode(input.dtype(), padded(x)(i, b, y, z));
-    const Expr code = scaled ? codecs().encode_result(output.dtype(), scale(value, stages))
-                             : codecs().encode(output.dtype(), value);
+    const Expr code =
+        scaled ? codecs().encode_result(output.dtype(), factor.apply(*this, divides, value, stages))
+               : codecs().encode(output.dtype(), value);
     stages.elements = {define_elements(codes, code)};
     Space covered = space();
     if (scaled) covered.width = max(covered.width, 1);  // An empty tensor has a factor too.
     finish(*make_schedule(Pattern::kMap, covered), stages);
-  }
-
- private:
-  enum Part { kMultiplier, kDivisor, kReciprocal };
-
-  Expr scale(const Expr& value, Stages& stages) {
-    stages.parameters = {read_factor()};
-    stages.divides = true;
-    const Halide::Tuple parts(stages.parameters[0](0, b, y, z));
-    const Expr product = value * parts[kMultiplier];
-    if (!division_is_slow()) return uniform_select(divides, value / parts[kDivisor], product);
-    // On a GPU a branch would hold back the loads, and cost more than a step that changes nothing.
-    return Divisor(parts[kDivisor], parts[kReciprocal]).divide(product, TinyQuotients::kSignOnly);
-  }
-
-  Func read_factor() {
-    const Expr given = plain_nan(only_f32(factor));
-    const Expr divisor = select(divides, given, 1.F);
-    std::vector<Expr> parts{select(divides, 1.F, given), divisor};
-    if (division_is_slow()) parts.push_back(Divisor::reciprocal_of(divisor));
-    set_layout(factor_copy.bits, kAnyStrides);
-    parts.back() = also_store_if(parts.back(), y < 1 && b < 1 && factor_copy.is_present(),
-                                 to_bits(given), factor_copy.bits(0, 0, 0, 0));
-    Func parameters("parameters");
-    parameters(i, b, y, z) = Halide::Tuple(parts);
-    return parameters;
   }
 };
 

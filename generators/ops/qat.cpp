@@ -112,7 +112,7 @@ class Qat : public KernelGenerator<Qat> {
 
     Func terms("terms");
     terms(i, b, y, z) = Halide::Tuple(parts);
-    const std::vector<Expr> sums = parts_at(schedule.sum(terms, {ratios}), 0);
+    const std::vector<Expr> sums = parts_at(schedule.sum(terms, {ratios}, kRunLength), 0);
 
     // Behind a select, Halide would skip the sum of a dead scale, and dw with it.
     const Expr dscale = from_bits(to_bits(sums[0]) & select(live, u32(~0U), u32(0)));

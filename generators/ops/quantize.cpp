@@ -15,18 +15,22 @@ class Quantize : public KernelGenerator<Quantize> {
   InputTensor x{"x", kDims};
   QuantizedOutputs direct{""};
   QuantizedOutputs of_transpose{"_t"};
+  PackedScales packed{"packed"};
+  PackedScales packed_t{"packed_t"};
+  Counts counts;
 
   void configure() {
     x.set_type(storage_type(input.dtype()));
-    direct.declare(*this, segment_width() == 0);
-    if (transposed) of_transpose.declare(*this, true);
+    direct.declare(*this, segment_width() == 0 ? &packed : nullptr);
+    if (transposed) of_transpose.declare(*this, &packed_t);
   }
 
   void generate() {
     Space covered = direct.covering(space());
     if (transposed) covered.rows = of_transpose.covering(covered).rows;
-    const auto schedule = make_schedule(tiles || transposed ? Pattern::kTile : Pattern::kRowMaximum,
-                                        covered, segment_width());
+    const Pattern pattern = tiles || transposed ? Pattern::kTile : Pattern::kRowMaximum;
+    if (pattern == Pattern::kRowMaximum) heed(counts);
+    const auto schedule = make_schedule(pattern, covered, {.segment_width = segment_width()});
     Stages stages;
     stages.streamed = {x};
     // Only Paddle's operator has a transposed result, and it never divides.

@@ -2,6 +2,8 @@
 //
 //   code = encode((x / sqrt(mean(x * x) + epsilon) * gamma + beta) / scale + offset)
 #include "numerics/divisor.h"
+#include "numerics/rms.h"
+#include "numerics/sum.h"
 #include "pipeline/kernel.h"
 
 namespace hq::gen {
@@ -27,12 +29,9 @@ class RmsNormQuant : public KernelGenerator<RmsNormQuant> {
     const Expr value = codecs().decode(input.dtype(), padded(x)(i, b, y, z));
     Func squares("squares");
     squares(i, b, y, z) = value * value;
-    const Expr mean = schedule->sum(squares, {})(0, b, y, z) / Halide::cast<float>(width);
     Func rstd("rstd");
-    // An infinite sum would give 0, and so a row of plausible codes.
-    const Expr is_finite = is_finite_float(mean);
     rstd(i, b, y, z) =
-        from_bits(select(is_finite, to_bits(1.F / sqrt(mean + epsilon)), u32(kNanBits)));
+        inverse_rms(schedule->sum(squares, {}, kLongRunLength)(0, b, y, z), width, epsilon);
 
     const Func quantizer = read_quantizer();
     const Halide::Tuple parts(quantizer(0, b, y, z));

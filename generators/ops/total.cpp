@@ -1,4 +1,5 @@
 // The sum of each row: the second step of a sum over a whole tensor.
+#include "numerics/sum.h"
 #include "pipeline/kernel.h"
 
 namespace hq::gen {
@@ -18,7 +19,7 @@ class Total : public KernelGenerator<Total> {
     const auto schedule = make_schedule(Pattern::kRowSum, space());
     Func terms("terms");
     terms(i, b, y, z) = codecs().decode(input.dtype(), padded(x)(i, b, y, z));
-    const Expr total = schedule->sum(terms, {})(0, b, y, z);
+    const Expr total = schedule->sum(terms, {}, kRunLength)(0, b, y, z);
     totals(i, b, y, z) = store_if(block_exists(), codecs().encode(output.dtype(), total));
     set_layout(totals, kAnyStrides);
 

@@ -61,6 +61,13 @@ struct AnyTensor {
   Input<Halide::Buffer<uint32_t, kDims>> bits;
 };
 
+// How many rows of each matrix are in use. It is absent if all are.
+struct Counts {
+  AnyTensor tensor{"counts"};
+  Input<int> stride{"batch_stride_of_counts"};
+  Input<int> first_row{"first_row_of_piece"};
+};
+
 // Where a scale lies. Each coordinate has a stride, and at some of its bits a further jump, which
 // gives the bits from there on a stride of their own. That covers plain, column-major, packed,
 // tiled and swizzled scales. A kernel names the jumps that its formats can have, and pays only for

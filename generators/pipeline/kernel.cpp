@@ -3,6 +3,7 @@
 #include <iostream>
 #include <utility>
 
+#include "lowering/common/ir.h"
 #include "lowering/common/passes.h"
 
 namespace hq::gen {
@@ -34,6 +35,7 @@ Codecs Kernel::codecs() const {
                    .rounding = true,
                    .clamping = true,
                    .multiply_add = true,
+                   .pairs = true,
                    .wide_lanes = true});
   }
   const Target cpu = halide_target();
@@ -42,6 +44,20 @@ Codecs Kernel::codecs() const {
                  .rounding = on_arm() || cpu.has_feature(Target::SSE41),
                  .maskless = maskless,
                  .slow_selects = maskless && !on_arm()});
+}
+
+void Kernel::heed(Counts& counts) {
+  namespace ir = Halide::Internal;
+  if (on_cpu()) return;  // There the runtime can read them, and shortens the pieces.
+  set_layout(counts.tensor.bits, kAnyStrides);
+  rows_in_use_ = rows_in_use(z, counts.tensor.bits(0, 0, 0, 0));
+  counts_.emplace().are_given = counts.tensor.is_present();
+  counts_->rows_in_use = [&counts, rows = Expr(values.rows)](const Expr& matrix) {
+    const Expr count =
+        ir::Load::make(Halide::Int(32), Halide::ImageParam(counts.tensor.bits).name(),
+                       cast<int64_t>(matrix) * counts.stride, {}, {}, ir::const_true(), {});
+    return min(max(count, counts.first_row) - counts.first_row, rows);
+  };
 }
 
 Func Kernel::padded(InputTensor& tensor, hq_dtype dtype) const {
@@ -92,13 +108,19 @@ Func Kernel::define_elements(OutputTensor& tensor, const Expr& bits, const Expr&
 }
 
 std::unique_ptr<Schedule> Kernel::make_schedule(Pattern pattern, const Space& covered,
-                                                int segment_width) {
+                                                const Details& details) {
+  const bool is_room = max_width > kWidestFixedClass;
+  const int block_width = details.block_width > 0 ? details.block_width
+                          : is_room               ? 0
+                                                  : int{max_width};
   knobs_ = std::make_shared<Knobs>(knobs);
   const ScheduleRequest request{.pattern = pattern,
+                                .source = details.source,
                                 .space = covered,
                                 .value_rows = values.rows,
-                                .segment_width = segment_width,
-                                .size_class = {max_width, aligned},
+                                .row_width = row_width(),
+                                .segment_width = details.segment_width,
+                                .size_class = {block_width, is_room ? int{max_width} : 0, aligned},
                                 .target = halide_target(),
                                 .input_bytes = storage_type(input.dtype()).bytes(),
                                 .encodes_nibbles = is_paired(output.dtype()),
@@ -112,14 +134,17 @@ std::unique_ptr<Schedule> Kernel::make_schedule(Pattern pattern, const Space& co
 
 void Kernel::finish(Schedule& schedule, const Stages& stages) {
   schedule.apply(stages);
+  if (counts_) counts_->rows_per_task = schedule.rows_per_task();
   const Expr quads_are_aligned = aligned ? Expr() : Expr(alignment >= 4);
   // A knob may well leave a pass with nothing to do.
   const PassCheck check{.is_on = knobs.value().empty()};
   halide_pipeline().add_custom_lowering_pass(
       new LastPass([=, cuda = on_cuda(), cpu = halide_target(), lowering = schedule.cpu_lowering(),
-                    gpu = schedule.gpu_choices()](const Stmt& stmt) {
-        if (source_backend != nullptr) return source_backend->lower(stmt);
-        return cuda ? lower_for_cuda(stmt, quads_are_aligned, gpu, check)
+                    gpu = schedule.gpu_choices(), counts = counts_](const Stmt& stmt) {
+        if (source_backend != nullptr) {
+          return source_backend->lower(counts ? skip_unused_tasks(stmt, *counts) : stmt);
+        }
+        return cuda ? lower_for_cuda(stmt, quads_are_aligned, gpu, counts, check)
                     : lower_for_cpu(stmt, cpu, lowering, check);
       }));
   knobs_->refuse_unused();

@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -51,9 +52,20 @@ class Kernel {
     return select(block < extent.blocks - 1, width, block < extent.blocks, extent.last_width, 0);
   }
 
+  // From here on, rows that are not in use lie outside every tensor.
+  void heed(Counts& counts);
+
+  Expr rows_of(const Extent& extent) const {
+    return rows_in_use_.defined() ? min(extent.rows, rows_in_use_) : extent.rows;
+  }
+
+  Expr row_width() const { return (values.blocks - 1) * width + values.last_width; }
+
   // Whether (i, b, y) is an element of the operator's large tensors.
-  Expr inside() const { return i < select(y < values.rows, columns_of(values, b), 0); }
-  Expr block_exists() const { return b < values.blocks && y < values.rows; }
+  Expr inside() const { return i < select(y < rows_of(values), columns_of(values, b), 0); }
+  Expr block_exists() const { return b < values.blocks && y < rows_of(values); }
+  // The same for a Func of a whole row.
+  Expr inside_row() const { return i < select(y < rows_of(values), row_width(), 0); }
 
   // One of those tensors as bit patterns, with zeros all around it.
   Func padded(InputTensor& tensor, hq_dtype dtype) const;
@@ -78,10 +90,18 @@ class Kernel {
   virtual InputTensor* add_input_tensor(const std::string& name, Halide::Type type) = 0;
   virtual OutputTensor* add_output_tensor(const std::string& name, Halide::Type type) = 0;
 
-  // With a `segment_width`, each run of that many columns of a block has a statistic or a parameter
-  // of its own.
+  struct Details {
+    // Each run of this many columns of a block has a statistic or a parameter of its own.
+    int segment_width = 0;
+    int block_width = 0;  // If the size class is that of a whole row.
+    Source source = Source::kLoad;
+  };
+
   std::unique_ptr<Schedule> make_schedule(Pattern pattern, const Space& covered,
-                                          int segment_width = 0);
+                                          const Details& details);
+  std::unique_ptr<Schedule> make_schedule(Pattern pattern, const Space& covered) {
+    return make_schedule(pattern, covered, {});
+  }
   void finish(Schedule& schedule, const Stages& stages);
 
  private:
@@ -94,6 +114,8 @@ class Kernel {
   bool on_cuda() const { return halide_target().has_feature(Halide::Target::CUDA); }
 
   std::shared_ptr<Knobs> knobs_;
+  Expr rows_in_use_;
+  std::optional<RowCounts> counts_;
 };
 
 // Halide finds the parameters and arguments anywhere inside an `Operator`, also in its members.

@@ -13,17 +13,23 @@ Halide::Tuple at(const Scoped& scaling, const Expr& column, const Expr& row, con
 
 }  // namespace
 
-void QuantizedOutputs::declare(Kernel& kernel, bool may_pack) {
+void QuantizedOutputs::declare(Kernel& kernel, PackedScales* packed_scales) {
   const Format& format = kernel.output.format();
   codes = kernel.add_output_tensor("codes" + suffix, storage_type(format.codes));
   scales = kernel.add_output_tensor("scales" + suffix,
                                     storage_type(format.scales_for(kernel.input.dtype())));
-  if (may_pack) packed = kernel.add_output_tensor("packed" + suffix, storage_type(HQ_E8M0));
+  packed = packed_scales;
+  if (packed != nullptr)
+    packed->bytes = kernel.add_output_tensor("packed" + suffix, storage_type(HQ_E8M0));
 }
 
 Space QuantizedOutputs::covering(Space space) const {
-  space.blocks = max(space.blocks, extent.blocks, packed_extent.blocks);
-  space.rows = max(space.rows, extent.rows, packed_extent.rows);
+  const auto include = [&](const Extent& other) {
+    space.blocks = max(space.blocks, other.blocks);
+    space.rows = max(space.rows, other.rows);
+  };
+  include(extent);
+  if (packed != nullptr) include(packed->extent);
   return space;
 }
 
@@ -77,18 +83,20 @@ void Quantizer::store_transposed(const QuantizedOutputs& outputs, const Func& co
   store_scales(outputs, scaling, Scope::kColumn);
 }
 
-// Whether `extent` reaches the row, column or tile at (i, b, y).
+// Whether `extent` reaches the row, column or tile at (i, b, y). Where a schedule repeats a block's
+// scale along `i`, only the first repeat counts.
 Expr Quantizer::covers(const Extent& extent, Scope scope) const {
   const Expr row = scope == Scope::kRow ? Expr(y) : y * kTileSide;
-  return row < extent.rows &&
-         (scope == Scope::kColumn ? i < kernel_.columns_of(extent, b) : b < extent.blocks);
+  return row < kernel_.rows_of(extent) &&
+         (scope == Scope::kColumn ? i < kernel_.columns_of(extent, b) : b < extent.blocks && i < 1);
 }
 
 // A `line` is a row of the result, and so a column of the values if it is transposed. Padding has
 // the scale 1, and only f32 scales have any.
 void Quantizer::store_scales(const QuantizedOutputs& outputs, const Scoped& scaling, Scope line) {
+  const Expr column = schedule_.columns_per_maximum() > 0 ? Expr(i) : 0;
   const auto scale_of = [&](Scope scope, const Expr& tile) {
-    return select(covers(kernel_.values, scope), at(scaling, 0, y, tile)[Scaler::kScale],
+    return select(covers(kernel_.values, scope), at(scaling, column, y, tile)[Scaler::kScale],
                   to_bits(1.F));
   };
   OutputTensor& scales = *outputs.scales;
@@ -98,13 +106,13 @@ void Quantizer::store_scales(const QuantizedOutputs& outputs, const Scoped& scal
   stages_.statistics.push_back({scaling.scope, scales});
   if (outputs.packed == nullptr) return;
 
-  OutputTensor& packed = *outputs.packed;
+  OutputTensor& packed = *outputs.packed->bytes;
   const bool by_row = line == Scope::kRow;
   const Expr exponent =
       kernel_.codecs().encode(HQ_E8M0, from_bits(scale_of(line, by_row ? y / kTileSide : y)));
-  const Expr offset = outputs.packed_address.offset(
+  const Expr offset = outputs.packed->address.offset(
       by_row ? Expr(0) : i, {by_row ? Jump::kEvery4Blocks : Jump::kEvery4Rows});
-  packed(i, b, y, z) = store_if_at(covers(outputs.packed_extent, line), offset, exponent);
+  packed(i, b, y, z) = store_if_at(covers(outputs.packed->extent, line), offset, exponent);
   set_layout(packed, kAnyStrides);
   stages_.statistics.push_back({line, packed});
 }
@@ -114,11 +122,18 @@ void Quantizer::store_scales(const QuantizedOutputs& outputs, const Scoped& scal
 void Quantizer::store_segment_scales(const QuantizedOutputs& outputs, const Scoped& scaling) {
   const int columns = schedule_.columns_per_maximum();
   const int repeats = segment_width(format_) / columns;
-  const Expr wanted = i % repeats == 0 && y < outputs.extent.rows &&
+  const Expr wanted = i % repeats == 0 && y < kernel_.rows_of(outputs.extent) &&
                       i * columns < kernel_.columns_of(outputs.extent, b);
+  Expr scale = at(scaling, i, y, y)[Scaler::kScale];
+  if (!stages_.per_row.empty()) {
+    // A row's factor that is not finite makes NaN of those zeros.
+    const Extent& values = kernel_.values;
+    scale = scale & select(y < values.rows && i * columns < kernel_.columns_of(values, b),
+                           u32(0xFF), u32(0));
+  }
   OutputTensor& scales = *outputs.scales;
-  scales(i, b, y, z) = store_if_at(wanted, outputs.address.offset(i / repeats, kSwizzleJumps),
-                                   cast<uint8_t>(at(scaling, i, y, y)[Scaler::kScale]));
+  scales(i, b, y, z) =
+      store_if_at(wanted, outputs.address.offset(i / repeats, kSwizzleJumps), cast<uint8_t>(scale));
   set_layout(scales, kAnyStrides);
   stages_.statistics.push_back({Scope::kRow, scales});
 }

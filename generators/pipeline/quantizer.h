@@ -16,17 +16,22 @@
 
 namespace hq::gen {
 
+// In place of f32 scales, their exponents: a byte for each row, even if a whole tile shares one.
+struct PackedScales {
+  explicit PackedScales(const std::string& name) : extent(name), address(name) {}
+
+  OutputTensor* bytes = nullptr;
+  Extent extent;
+  ScaleAddress address;
+};
+
 // The codes and scales of one orientation.
 struct QuantizedOutputs {
   explicit QuantizedOutputs(std::string name_suffix)
-      : suffix(std::move(name_suffix)),
-        extent("scales" + suffix),
-        address("scales" + suffix),
-        packed_extent("packed" + suffix),
-        packed_address("packed" + suffix) {}
+      : suffix(std::move(name_suffix)), extent("scales" + suffix), address("scales" + suffix) {}
 
-  // In a generator's configure(). `may_pack` adds the tensor `packed`.
-  void declare(Kernel& kernel, bool may_pack);
+  // In a generator's configure(). `packed_scales` may be NULL.
+  void declare(Kernel& kernel, PackedScales* packed_scales);
 
   // What a kernel must cover, since padding lies past the values.
   Space covering(Space space) const;
@@ -36,10 +41,7 @@ struct QuantizedOutputs {
   OutputTensor* scales = nullptr;
   Extent extent;
   ScaleAddress address;
-  // In place of f32 scales, their exponents: a byte for each row, even if a whole tile shares one.
-  OutputTensor* packed = nullptr;
-  Extent packed_extent;
-  ScaleAddress packed_address;
+  PackedScales* packed = nullptr;
 };
 
 class Quantizer {

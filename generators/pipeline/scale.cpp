@@ -3,6 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "numerics/divisor.h"
+
 namespace hq::gen {
 namespace {
 
@@ -35,7 +37,8 @@ class QuotientScaler : public Scaler {
         divides_(division == Division::kNever ? Halide::Internal::const_false()
                  : format.rules.size() == 0   ? Halide::Internal::const_true()
                                               : Expr(options.divides)),
-        uses_reciprocal_(kernel.division_is_slow() && division != Division::kNever) {}
+        uses_reciprocal_(kernel.division_is_slow() && division != Division::kNever),
+        divides_halves_(uses_reciprocal_ && kernel.input.dtype() != HQ_F32) {}
 
   std::vector<Expr> scaling(const Expr& amax) const override {
     const Expr floored = max(amax, options_.amax_floor);
@@ -51,6 +54,10 @@ class QuotientScaler : public Scaler {
       return bits_of(select(divides_ || is_nan(factor), factor, inverse));
     };
     if (!uses_reciprocal_) return {factor, scale(1.F / factor)};
+    if (divides_halves_) {
+      const auto [high, low] = DivisorOfHalves::reciprocal_of(factor, 1.F / factor);
+      return {factor, scale(1.F / factor), high, low};
+    }
 
     // A power of two that brings the divisor near 1. No element then overflows, and one that
     // underflows is far too small for a code, and keeps its sign.
@@ -61,15 +68,21 @@ class QuotientScaler : public Scaler {
 
   Expr apply(const Expr& value, const Tuple& scaling) const override {
     const Expr& factor = scaling[kFactor];
-    const Expr quotient =
-        uses_reciprocal_ ? corrected_quotient(value * scaling[kNormalizer],
-                                              factor * scaling[kNormalizer], scaling[kReciprocal])
-                         : value / factor;
-    return uniform_select(divides_, quotient, value * factor);
+    return uniform_select(divides_, quotient(value, scaling), value * factor);
   }
 
  private:
   enum MoreParts { kNormalizer = kScale + 1, kReciprocal };
+  enum PartsForHalves { kHigh = kScale + 1, kLow };
+
+  Expr quotient(const Expr& value, const Tuple& scaling) const {
+    const Expr& factor = scaling[kFactor];
+    if (!uses_reciprocal_) return value / factor;
+    if (divides_halves_)
+      return DivisorOfHalves::divide(value, factor, {scaling[kHigh], scaling[kLow]});
+    return corrected_quotient(value * scaling[kNormalizer], factor * scaling[kNormalizer],
+                              scaling[kReciprocal]);
+  }
 
   Expr as_stored(const Expr& scale) const {
     return codecs_.decode(dtype_, codecs_.encode(dtype_, scale, Halide::Internal::const_false()));
@@ -87,6 +100,7 @@ class QuotientScaler : public Scaler {
   const ScaleOptions& options_;
   Expr divides_;
   bool uses_reciprocal_;
+  bool divides_halves_;
 };
 
 // With emax the exponent of the largest code:

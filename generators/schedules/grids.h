@@ -3,6 +3,7 @@
 
 #include <halquant/halquant.h>
 
+#include <algorithm>
 #include <cstdint>
 
 namespace hq {
@@ -27,8 +28,18 @@ constexpr const GridChoices& grids_for(hq_device_type device) {
 // A kernel works out a column map's parameters each time that it runs, so it should see many rows.
 inline constexpr int64_t kColumnMapRowsPerRun = 256;
 
+// A wider size class is the longest row that a kernel has room to keep, and no fixed width.
+inline constexpr int kWidestFixedClass = 256;
+
 // Fewer blocks than this would leave a CPU's group partly empty.
 inline constexpr int64_t kFullGroup = 8;
+
+// A thread block that ends at once still takes half the time of a small one that works. So with
+// counts each goes through up to 32 tasks, as long as that leaves blocks enough to fill a GPU.
+constexpr int counted_grid_rows(int tasks, int64_t blocks_per_grid_row) {
+  const auto to_fill = static_cast<int>(4096 / blocks_per_grid_row);
+  return std::clamp(to_fill, (tasks + 31) / 32, tasks);
+}
 
 // The values of a first pass's maximum: as many as a GPU's largest thread block has in flight.
 inline constexpr int64_t kValuesPerMaximum = 16384;

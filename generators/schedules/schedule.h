@@ -27,6 +27,12 @@ using Halide::Func;
 inline const Halide::Var i("i"), b("b"), y("y"), z("z");
 constexpr int kDims = 4;
 
+inline Func defined_as(const std::string& name, const Expr& value) {
+  Func func(name);
+  func(i, b, y, z) = value;
+  return func;
+}
+
 enum class Pattern {
   kMap,         // Each element depends on itself and on parameters of its block.
   kColumnMap,   // The same, with parameters of its column, which all rows share.
@@ -55,6 +61,7 @@ struct Stages {
   std::vector<Func> parameters;                 // Read from small tensors, an element at a time.
   Func gathered;               // If they vary along i, this does that reading for them.
   std::vector<Scoped> shared;  // Computed once, and used by many elements.
+  std::vector<Func> per_row;   // The same for what follows from row_sum(). They are used at b = 0.
   std::vector<Func> elements;  // Outputs laid out as the input is.
   std::vector<Transposed> transposed;
   std::vector<Scoped> statistics;  // Small outputs, with any strides.
@@ -71,7 +78,8 @@ struct Space {
 
 // What a variant of a kernel may assume about its arguments.
 struct SizeClass {
-  int max_width;  // 0 for any
+  int max_width;  // Of a block; 0 for any.
+  int row_room;   // The longest row that it keeps, if it keeps one.
   bool aligned;   // Pointers, strides and lengths suit the widest accesses.
 };
 
@@ -81,6 +89,21 @@ class Schedule {
 
   // An input as the later stages should read it.
   virtual Func stage(const Func& input) { return input; }
+
+  // The same for values that take work to produce, and may have by-products: the elements' stage
+  // computes each of them once.
+  virtual Func produce(const Func& values) { return stage(values); }
+
+  // Whether those last for a whole block. If not, its maximum needs a definition of its own.
+  virtual bool keeps_blocks() const { return true; }
+
+  // The columns of a row that each thread holds in registers from start to end, or 0. It then also
+  // has its own repeat of the row's sum, which counts such runs in `i`.
+  virtual int held_columns() const { return 0; }
+
+  // Has a thread hold its part of a producer's input, if it has the registers. All loads are then
+  // under way before the first branch.
+  virtual Func hold(const Func& input) { return input; }
 
   // The largest magnitude() of some floats' bits. The order of a maximum does not matter, so each
   // schedule groups it in its own way.
@@ -95,8 +118,15 @@ class Schedule {
   // The sum over a block of each part of `terms`, in the order of numerics/sum.h. The terms are
   // zero outside the block, and use `per_vector`. They may have by-products, so each is computed
   // once, in a dense vector.
-  virtual Func sum(const Func& /*terms*/, const std::vector<Func>& /*per_vector*/) {
+  virtual Func sum(const Func& /*terms*/, const std::vector<Func>& /*per_vector*/,
+                   int /*run_length*/) {
     throw std::logic_error("this access pattern has no sum");
+  }
+
+  // The sum in long runs over a whole row, before any of its blocks. Like all Funcs of a whole row,
+  // `terms` counts its columns in `i` alone.
+  virtual Func row_sum(const Func& /*terms*/) {
+    throw std::logic_error("this access pattern has no sum over a row");
   }
 
   // Whether the source of a Transposed is kept as it lies, so that other stages can read it.
@@ -107,12 +137,22 @@ class Schedule {
   // After apply(). Halide's own prefetch() is non-temporal, and does not take outputs.
   virtual CpuLowering cpu_lowering() const { return {}; }
   virtual GpuChoices gpu_choices() const { return {}; }
+  virtual Expr rows_per_task() const { return {}; }  // Of a thread block, or of an Ascend core's.
+};
+
+// Where an operator's values come from.
+enum class Source {
+  kLoad,
+  kElements,  // Each is produced from the same place in some inputs.
+  kRow,       // And from a sum over its row, which a piece of the work then never cuts.
 };
 
 struct ScheduleRequest {
   Pattern pattern;
+  Source source;
   Space space;
   Expr value_rows;    // Any further rows of the space are padding.
+  Expr row_width;     // Of the values, in all blocks.
   int segment_width;  // 0 if blocks have no segments.
   SizeClass size_class;
   Halide::Target target;

@@ -110,7 +110,7 @@ class Arguments {
                        Layout layout, bool is_output);
 
   const hq_context* given_context_;
-  std::array<Entry, 8> entries_;
+  std::array<Entry, 9> entries_;
   size_t count_ = 0;
 };
 

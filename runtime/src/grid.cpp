@@ -92,6 +92,13 @@ OperandId Grid::shared(const hq_tensor* tensor, Operand::Kind kind) {
   return id;
 }
 
+OperandId Grid::counts(const hq_tensor* tensor) {
+  counts_ = shared(tensor);
+  if (counts_.exists())
+    std::swap((*this)[counts_].strides[kBatchDim], (*this)[counts_].column_stride);
+  return counts_;
+}
+
 void Grid::set_extent(OperandId id, const Extent& extent) {
   (*this)[id].extent = static_cast<uint8_t>(extent_count_);
   extents_.at(extent_count_++) = extent;
@@ -114,6 +121,7 @@ bool Grid::is_plain(int dim) const {
 }
 
 bool Grid::can_merge(int inner) const {
+  if (counts_.exists() || (has_whole_rows_ && inner == kBlockDim)) return false;
   const int outer = inner + 1;
   for (const int dim : {inner, outer}) {
     const auto is_padded = [&](const Extent& extent) {
@@ -211,7 +219,7 @@ void Grid::merge_tiles() {
 
 std::optional<Grid> Grid::make_blocks_rows() {
   std::optional<Grid> last;
-  if (rows_per_step_ > 1 || size(kBlockDim) <= size(kRowDim)) return last;
+  if (rows_per_step_ > 1 || has_fixed_rows() || size(kBlockDim) <= size(kRowDim)) return last;
   const auto is_packed = [](const Operand& operand) {
     return operand.jumps.longest(kBlockDim) != 0;
   };
@@ -230,7 +238,7 @@ std::optional<Grid> Grid::make_blocks_rows() {
 }
 
 void Grid::exchange_blocks_and_rows() {
-  if (!is_plain(kBlockDim) || !is_plain(kRowDim)) return;
+  if (has_fixed_rows() || !is_plain(kBlockDim) || !is_plain(kRowDim)) return;
   for (Operand& operand : std::span(operands_.data(), operand_count_)) {
     std::swap(operand.strides[kBlockDim], operand.strides[kRowDim]);
   }

@@ -73,6 +73,8 @@ struct Operand {
 
 // Names an operand to a kernel. By default there is none.
 struct OperandId {
+  bool exists() const { return index >= 0; }
+
   int index = -1;
 };
 
@@ -110,7 +112,13 @@ class Grid {
   // It may be NULL.
   OperandId shared(const hq_tensor* tensor, Operand::Kind kind = Operand::Kind::kSmall);
 
+  // The rows in use of each matrix, or NULL. Rows and matrices then stay as they are.
+  OperandId counts(const hq_tensor* tensor);
+
   Operand& operator[](OperandId id) { return operands_.at(id.index); }
+
+  // For a kernel that sums each row: its blocks stay together, in one piece.
+  void keep_rows_whole() { has_whole_rows_ = true; }
 
   // For a padded output. The kernel covers the largest of the extents.
   void set_extent(OperandId id, const Extent& extent);
@@ -128,6 +136,12 @@ class Grid {
   std::optional<Grid> make_blocks_rows();
 
   int64_t width() const { return width_; }
+  // What a size class must hold.
+  int64_t reach() const {
+    return has_whole_rows_ && size(kBlockDim) > 1 ? size(kBlockDim) * kTileSide : width_;
+  }
+  bool has_whole_rows() const { return has_whole_rows_; }
+  OperandId counts() const { return counts_; }
   int64_t rows_per_step() const { return rows_per_step_; }  // A kernel may start at any multiple.
   // Whether it may also cover a mere part of one step.
   bool can_divide_steps() const { return can_divide_steps_; }
@@ -148,6 +162,7 @@ class Grid {
   OperandId add(const hq_tensor& tensor, int64_t column_stride, int64_t block_stride,
                 Operand::Kind kind);
   void keep_tiles_of_rows_whole();
+  bool has_fixed_rows() const { return has_whole_rows_ || counts_.exists(); }
   bool is_plain(int dim) const;
   bool can_merge(int inner) const;
   void set_size(int dim, int64_t size);
@@ -159,6 +174,8 @@ class Grid {
   int64_t rows_per_step_ = 1;
   bool can_divide_steps_ = false;
   bool has_lone_blocks_ = false;
+  bool has_whole_rows_ = false;
+  OperandId counts_;
   int dims_;
   std::array<int64_t, kMaxDims> batch_sizes_{};
   std::array<Operand, kMaxOperands> operands_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "generators/schedules/grids.h"
 #include "lazy.h"
 #include "status.h"
 #include "tensor.h"
@@ -43,7 +44,7 @@ const Kernel& choose_kernel(const KernelKey& key, int64_t width, bool aligned, P
     if ((kernel->max_width == 0 || width <= kernel->max_width) &&
         (aligned || !kernel->needs_alignment)) {
       chosen = kernel;
-      if (prefer == Prefer::kNarrowest) break;
+      if (prefer == Prefer::kNarrowest || kernel->max_width > kWidestFixedClass) break;
     }
   }
   if (chosen == nullptr) {

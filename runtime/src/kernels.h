@@ -3,11 +3,14 @@
 
 #include <halquant/halquant.h>
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <span>
+
+#include "cuda/variants.h"
 
 namespace hq {
 
@@ -38,7 +41,7 @@ struct Kernel {
   int tasks_per_thread;  // On a CPU; 0 for the default.
   const char* name;
   int (*function)(void** arguments);
-  mutable std::atomic<void*> loaded_on_gpu = nullptr;
+  mutable std::array<std::atomic<void*>, cuda::Variant::kCount> loaded_on_gpu = {};
 
   // For the structs in signatures/, which know the order and the types.
   void call(std::initializer_list<const void*> arguments) const {
@@ -48,8 +51,8 @@ struct Kernel {
 
 std::span<const Kernel> all_kernels();
 
-// Of the size classes that fit.
-enum class Prefer { kNarrowest, kWidest };
+// Of the size classes that fit. On a CPU those of a fixed width take their blocks in groups.
+enum class Prefer { kNarrowest, kUngrouped };
 
 const Kernel& choose_kernel(const KernelKey& key, int64_t width, bool aligned, Prefer prefer);
 

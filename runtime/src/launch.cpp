@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdlib>
 #include <limits>
+#include <string_view>
 
 #include "ascend/npu.h"
 #include "cpu/cpu_count.h"
@@ -26,6 +27,9 @@ constexpr int64_t kElementsPerThread = int64_t{1} << 16;
 // Several tasks for each thread, so that a slow one does not hold up the rest.
 constexpr int64_t kTasksPerThread = 8;
 
+// No caller's context has this size.
+constexpr size_t kRehearsal = 0;
+
 // In numbers, up to the 16 of the widest vector.
 int alignment_of(const Grid& grid, Operand::Kind kind) {
   uint64_t bits = 16;
@@ -46,9 +50,8 @@ int alignment_of(const Grid& grid, Operand::Kind kind) {
 }
 
 // Whether every vector is aligned, and wholly inside or outside the tensors.
-bool is_aligned(const Grid& grid) {
-  return (grid.width() | grid.extents()[0].last_width) % 16 == 0 &&
-         alignment_of(grid, Operand::Kind::kDense) == 16 &&
+bool is_aligned(const Grid& grid, int dense_alignment) {
+  return (grid.width() | grid.extents()[0].last_width) % 16 == 0 && dense_alignment == 16 &&
          alignment_of(grid, Operand::Kind::kTransposed) >= 8;
 }
 
@@ -59,8 +62,8 @@ int64_t whole_steps(int64_t size, int64_t step) {
 }
 
 PieceSize largest_piece(const Grid& grid, hq_device_type device_type) {
-  if (grid.width() > kMaxSize) {
-    fail(HQ_ERROR_UNSUPPORTED, "a row has ", grid.width(), " elements; the limit is 2^30");
+  if (grid.reach() > kMaxSize) {
+    fail(HQ_ERROR_UNSUPPORTED, "a row has ", grid.reach(), " elements; the limit is 2^30");
   }
   PieceSize piece{};
   for (int dim = 0; dim < 3; dim++) {
@@ -73,6 +76,10 @@ PieceSize largest_piece(const Grid& grid, hq_device_type device_type) {
       }
     }
   }
+  if (grid.has_whole_rows() && piece[kBlockDim] < grid.size(kBlockDim)) {
+    fail(HQ_ERROR_UNSUPPORTED,
+         "the scales of a row are too far apart; the limit is 2^31 - 1 elements");
+  }
   for (const Operand& operand : grid.operands()) {
     const bool steps_rows = piece[kRowDim] > 1 && !operand.counts_tiles;
     const int64_t stride = std::max(std::abs(operand.column_stride),
@@ -83,6 +90,9 @@ PieceSize largest_piece(const Grid& grid, hq_device_type device_type) {
     }
   }
   if (device_type == HQ_CUDA) {
+    // Blocks that go down a matrix would not stop at the end of their layer.
+    if (grid.counts().exists())
+      piece[kRowDim] = std::min<int64_t>(piece[kRowDim], 65536 - kTileSide);
     // The third dimension of a CUDA grid holds the batch, times the layers of a tall grid.
     const auto layers = std::bit_ceil(static_cast<uint64_t>(ceil_div(piece[kRowDim], 65535)));
     piece[kBatchDim] = std::min<int64_t>(piece[kBatchDim], 65535 / static_cast<int64_t>(layers));
@@ -104,7 +114,8 @@ PieceSize task_piece(const Grid& grid, PieceSize piece, int64_t elements) {
   }
   const int64_t rows = std::min(step, piece[kRowDim]);
   piece[kRowDim] = std::min(piece[kRowDim], whole_steps(blocks / piece[kBlockDim], step));
-  if (blocks / rows < piece[kBlockDim]) piece[kBlockDim] = whole_steps(blocks / rows, 1);
+  if (blocks / rows < piece[kBlockDim] && !grid.has_whole_rows())
+    piece[kBlockDim] = whole_steps(blocks / rows, 1);
   return piece;
 }
 
@@ -120,6 +131,9 @@ void launch_on_cpu(const hq_context& context, const Kernel& kernel, const Grid& 
   for (int dim = 0; dim < grid.dims(); dim++) elements *= grid.size(dim);
   int64_t threads = elements / kElementsPerThread;
   PieceSize size = largest_piece(grid, HQ_CPU);
+  // A simulation reads them as its chip would.
+  const OperandId counts = runs_ascend_kernels(kernel.key.target) ? OperandId() : grid.counts();
+  if (counts.exists()) size[kBatchDim] = 1;
   if (threads > 1) threads = std::min(threads, cpu::thread_limit(context));
   if (threads > 1) {
     const int64_t tasks = kernel.tasks_per_thread > 0 ? kernel.tasks_per_thread : kTasksPerThread;
@@ -130,15 +144,18 @@ void launch_on_cpu(const hq_context& context, const Kernel& kernel, const Grid& 
     const Kernel& kernel;
     const Grid& grid;
     const KernelCall& call;
+    OperandId counts;
     PieceSize size;
     int64_t pieces;
     std::atomic<int64_t> next{0};
-  } job{kernel, grid, call, size, Piece::count(grid, size)};
+  } job{kernel, grid, call, counts, size, Piece::count(grid, size)};
   const auto work = [](void* argument) {
     Job& shared = *static_cast<Job*>(argument);
     const cpu::DefaultFloatMode mode;
     for (int64_t index = shared.next++; index < shared.pieces; index = shared.next++) {
-      shared.call.run(shared.call.arguments, shared.kernel, Piece(shared.grid, shared.size, index));
+      Piece piece(shared.grid, shared.size, index);
+      if (shared.counts.exists() && !piece.keep_rows_in_use(shared.counts)) continue;
+      shared.call.run(shared.call.arguments, shared.kernel, piece);
     }
   };
 
@@ -158,12 +175,13 @@ void launch_on_cpu(const hq_context& context, const Kernel& kernel, const Grid& 
 // `check` follows each launch.
 template <typename Check>
 void launch_on_device(const hq_context& context, const Kernel& kernel, const Grid& grid,
-                      const KernelCall& call, void* user_context, const Check& check) {
+                      const KernelCall& call, void* user_context, int alignment,
+                      const Check& check) {
   const PieceSize size = largest_piece(grid, context.device.type);
   for (int64_t index = 0, pieces = Piece::count(grid, size); index < pieces; index++) {
     Piece piece(grid, size, index);
     piece.user_context = user_context;
-    piece.alignment = alignment_of(grid, Operand::Kind::kDense);
+    piece.alignment = alignment;
     observe(context, kernel);
     call.run(call.arguments, kernel, piece);
     check();
@@ -171,10 +189,17 @@ void launch_on_device(const hq_context& context, const Kernel& kernel, const Gri
 }
 
 void launch_on_cuda(const hq_context& context, const Kernel& kernel, const Grid& grid,
-                    const KernelCall& call) {
-  cuda::Launcher launcher{kernel, cuda::device(context.device.index), context.stream};
+                    const KernelCall& call, int alignment) {
+  const cuda::Device& device = cuda::device(context.device.index);
+  // The oldest target runs on every GPU as it does on its own, so that it can be tested there.
+  const bool is_oldest = std::string_view(name_of(kernel.key.target)) == "cuda_sm80";
+  cuda::Launcher launcher{kernel,
+                          device,
+                          context.stream,
+                          {.is_dependent = device.has_dependent_launch && !is_oldest,
+                           .is_counted = grid.counts().exists()}};
   const cuda::ContextScope scope(launcher.device);
-  launch_on_device(context, kernel, grid, call, &launcher, [&] {
+  launch_on_device(context, kernel, grid, call, &launcher, alignment, [&] {
     if (launcher.failure) std::rethrow_exception(launcher.failure);
   });
 }
@@ -182,7 +207,7 @@ void launch_on_cuda(const hq_context& context, const Kernel& kernel, const Grid&
 void launch_on_ascend(const hq_context& context, const Kernel& kernel, const Grid& grid,
                       const KernelCall& call) {
   ascend::Launch launch = ascend::prepare_launch(context);
-  launch_on_device(context, kernel, grid, call, &launch, ascend::check_launch);
+  launch_on_device(context, kernel, grid, call, &launch, 1, ascend::check_launch);
 }
 
 // A simulation is given the grids that a chip would be.
@@ -202,10 +227,23 @@ void launch(const hq_context& context, const Grid& grid, const KernelCall& call)
   const bool on_cuda = context.device.type == HQ_CUDA;
   // The kernels for any width take one block at a time.
   const bool ungrouped = grid.has_lone_blocks() && !runs_ascend_kernels(key.target);
-  const Kernel& kernel = choose_kernel(key, grid.width(), on_cuda && is_aligned(grid),
-                                       ungrouped ? Prefer::kWidest : Prefer::kNarrowest);
-  if (runs_ascend_kernels(key.target)) return launch_ascend_kernel(context, kernel, grid, call);
-  (on_cuda ? launch_on_cuda : launch_on_cpu)(context, kernel, grid, call);
+  const int alignment = on_cuda ? alignment_of(grid, Operand::Kind::kDense) : 1;
+  const Kernel& kernel = choose_kernel(key, grid.reach(), on_cuda && is_aligned(grid, alignment),
+                                       ungrouped ? Prefer::kUngrouped : Prefer::kNarrowest);
+  if (context.struct_size == kRehearsal) {
+    largest_piece(grid, context.device.type);
+  } else if (runs_ascend_kernels(key.target)) {
+    launch_ascend_kernel(context, kernel, grid, call);
+  } else if (on_cuda) {
+    launch_on_cuda(context, kernel, grid, call, alignment);
+  } else {
+    launch_on_cpu(context, kernel, grid, call);
+  }
+}
+
+hq_context rehearsal(hq_context context) {
+  context.struct_size = kRehearsal;
+  return context;
 }
 
 }  // namespace hq

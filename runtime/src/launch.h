@@ -20,6 +20,9 @@ struct KernelCall {
 
 void launch(const hq_context& context, const Grid& grid, const KernelCall& call);
 
+// A context under which launch() refuses what it would, and runs nothing.
+hq_context rehearsal(hq_context context);
+
 template <typename Signature>
 void launch(const hq_context& context, const Grid& grid, typename Signature::Family family,
             hq_dtype input, hq_dtype output, const Signature& arguments) {

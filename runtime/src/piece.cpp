@@ -55,12 +55,12 @@ Piece::Piece(const Grid& grid, const PieceSize& size, int64_t index) : width(nar
   };
   set_extent(*this, grid.extents()[0]);
   first_block = narrow(origin[kBlockDim]);
+  first_row = narrow(std::min<int64_t>(origin[kRowDim], INT32_MAX));
   batch = within(kBatchDim, grid.size(kBatchDim));
 
-  size_t slot = 0;
-  start_operand(slot++);
+  start_operand();
   for (const Operand& from : grid.operands()) {
-    PieceOperand& to = start_operand(slot++);
+    PieceOperand& to = start_operand();
     std::byte* data = from.data;
     for (int dim = 0; dim < moved_dims; dim++) data += from.bytes_to(dim, origin[dim]);
     to.buffer.host = reinterpret_cast<uint8_t*>(data);
@@ -71,8 +71,17 @@ Piece::Piece(const Grid& grid, const PieceSize& size, int64_t index) : width(nar
   }
 }
 
-PieceOperand& Piece::start_operand(size_t slot) {
-  PieceOperand& operand = *std::construct_at(&slots_[slot].operand);
+bool Piece::keep_rows_in_use(OperandId counts) {
+  const int64_t count = *reinterpret_cast<const int32_t*>((*this)[counts].buffer.host);
+  rows = narrow(std::clamp<int64_t>(count - first_row, 0, rows));
+  for (Slot& slot : std::span(slots_.data(), slot_count_)) {
+    slot.operand.rows = std::min(slot.operand.rows, rows);
+  }
+  return rows > 0;
+}
+
+PieceOperand& Piece::start_operand() {
+  PieceOperand& operand = *std::construct_at(&slots_[slot_count_++].operand);
   operand.buffer.dim = operand.dimensions.data();
   return operand;
 }

@@ -46,12 +46,17 @@ class Piece {
   // An absent one has no dtype, no extent and no memory.
   const PieceOperand& operator[](OperandId id) const { return slots_[id.index + 1].operand; }
 
+  // Drops the rows that `counts`, in host memory, does not have in use. The piece is of one matrix.
+  // Returns whether any are left.
+  bool keep_rows_in_use(OperandId counts);
+
   void* user_context = nullptr;
   int32_t alignment = 1;  // Only CUDA kernels read it.
   int32_t width;
   int32_t last_width;
   int32_t blocks;
   int32_t first_block;
+  int32_t first_row;  // No more than the largest int32, which no count passes.
   int32_t rows;
   int32_t batch;
 
@@ -62,9 +67,10 @@ class Piece {
     PieceOperand operand;
   };
 
-  PieceOperand& start_operand(size_t slot);
+  PieceOperand& start_operand();
 
   std::array<Slot, kMaxOperands + 1> slots_;
+  size_t slot_count_ = 0;
 };
 
 }  // namespace hq

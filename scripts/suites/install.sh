@@ -61,6 +61,10 @@ done
 expect "the manual's MXFP4" "codes: f1, scale: 128" "$(run with_cmake/mxfp4)"
 
 read -r -a shared_flags <<<"$(pkg-config --cflags --libs halquant)"
+cc -std=c99 "${strict[@]}" "$root/examples/serving.c" "${shared_flags[@]}" -Wl,-rpath,"$libdir" \
+  -o serving
+expect "the manual's serving calls" \
+  "residual: 4000 c000, norm: 7e f6 times 0.015625, swiglu: 7e e8 times 0.5" "$(run ./serving)"
 cc -std=c99 "${strict[@]}" consumer/quantize.c "${shared_flags[@]}" -Wl,-rpath,"$libdir" -o shared
 expect "C, by pkg-config" "$scales shared" "$(run ./shared) $(linkage shared)"
 

@@ -11,7 +11,7 @@ namespace hq::gen::ascend {
 namespace {
 
 using ir::Stmt;
-using Lets = std::map<std::string, Expr>;
+using Bindings = std::map<std::string, Expr>;
 
 [[noreturn]] void refuse_statement(const std::string& what, const Stmt& stmt) {
   std::ostringstream text;
@@ -29,7 +29,7 @@ bool is_tile_loop(const Stmt& stmt) {
 }
 
 // The result shares the nodes of the lets' values, so it grows no larger.
-Expr without_lets(const Expr& expr, const Lets& lets) {
+Expr without_lets(const Expr& expr, const Bindings& lets) {
   return replace(ir::substitute_in_all_lets(expr), [&](const Expr& part) {
     const auto* variable = part.as<ir::Variable>();
     return variable != nullptr && lets.contains(variable->name) ? lets.at(variable->name) : Expr();
@@ -46,7 +46,7 @@ struct Assignment {
 // of one tuple, and so all their values come before the first of them.
 class Nest {
  public:
-  Nest(const Stmt& stmt, Lets lets) : lets_(std::move(lets)) { collect(stmt, false); }
+  Nest(const Stmt& stmt, Bindings lets) : lets_(std::move(lets)) { collect(stmt, false); }
 
   Shape shape;
   std::vector<Assignment> assignments;
@@ -79,11 +79,13 @@ class Nest {
 
   void add(const std::string& buffer, const Expr& index, const Expr& value) {
     const std::optional<WithByProduct> both = as_with_by_product(value);
-    assignments.push_back({buffer, index, both ? both->value : value});
-    if (both) add(both->element->name, both->element->index, both->by_product);
+    if (!both) return assignments.push_back({buffer, index, value});
+    add(buffer, index, both->value);
+    add(both->element->name, both->element->index,
+        store_if(both->inside && both->wanted, both->by_product));
   }
 
-  Lets lets_;
+  Bindings lets_;
 };
 
 class NestLowering {
@@ -253,9 +255,9 @@ class StatementLowering {
     if (const auto* call = value.as<ir::Call>();
         call != nullptr && call->name.starts_with("_halide_buffer_")) {
       add_parameter(let.name, *call);
-    } else if (lanes_.is_scalar(value)) {
+    } else if (lanes_.is_scalar(value) || let.name == kRowsInUse) {
       builder_.add({.code = Code::kLet, .scalar = value, .name = let.name});
-      memory_.define(let.name, value);
+      if (let.name != kRowsInUse) memory_.define(let.name, value);
     } else if (reads_memory(value)) {
       lower_nest(Stmt(&let));
       return;
@@ -294,7 +296,7 @@ class StatementLowering {
   Memory memory_;
   const std::vector<ir::LoweredArgument>& arguments_;
   LaneAnalysis lanes_;
-  Lets tile_values_;  // Halide has lifted these out of their loops, but they are not scalars.
+  Bindings tile_values_;  // Halide has lifted these out of their loops, but they are not scalars.
   bool is_in_element_loop_ = false;
 };
 

@@ -46,17 +46,18 @@ class StoreReplacer : public ir::IRMutator {
 };
 
 Expr first_uniform_condition(const Expr& value) {
-  Expr condition;
-  replace(value, [&](const Expr& part) {
-    const ir::Call* choice = as_marker(part, kUniformSelect);
-    if (choice != nullptr && !condition.defined()) condition = scalar_of(choice->args[0]);
-    return Expr();
-  });
-  return condition;
+  const ir::Call* choice = find_marker(value, kUniformSelect);
+  return choice != nullptr ? scalar_of(choice->args[0]) : Expr();
 }
 
 Expr assuming(const Expr& condition, bool holds, const Expr& value) {
   return replace(value, [&](const Expr& part) {
+    if (const auto both = as_with_by_product(part); both && ir::equal(both->wanted, condition)) {
+      const Expr own = assuming(condition, holds, both->value);
+      if (!holds) return own;
+      return also_store_if(own, both->inside, assuming(condition, true, both->by_product),
+                           both->element);
+    }
     const ir::Call* choice = as_marker(part, kUniformSelect);
     if (choice == nullptr || !ir::equal(scalar_of(choice->args[0]), condition)) return Expr();
     return assuming(condition, holds, choice->args[holds ? 1 : 2]);
@@ -79,14 +80,7 @@ class StoreIsolator : public ir::IRMutator {
   }
 
   ir::Stmt visit(const ir::Store* store) override {
-    const Expr value = expanded(store->value);
-    const std::optional<WithByProduct> both = as_with_by_product(value);
-    if (!both) return branch(*store, expanded(store->index), value);
-    const ir::Load& element = *both->element;
-    const ir::Stmt by_product =
-        ir::Store::make(element.name, both->by_product, element.index, element.param,
-                        element.predicate, element.alignment);
-    return ir::Block::make(branch(*store, expanded(store->index), both->value), by_product);
+    return branch(*store, expanded(store->index), expanded(store->value));
   }
 
   ir::Stmt visit(const ir::IfThenElse* test) override {
@@ -105,12 +99,29 @@ class StoreIsolator : public ir::IRMutator {
 
   static ir::Stmt branch(const ir::Store& store, const Expr& index, const Expr& value) {
     const Expr condition = first_uniform_condition(value);
-    if (!condition.defined()) {
+    if (!condition.defined()) return with_by_products(store, index, value);
+    return ir::IfThenElse::make(condition, branch(store, index, assuming(condition, true, value)),
+                                branch(store, index, assuming(condition, false, value)));
+  }
+
+  static ir::Stmt with_by_products(const ir::Store& store, const Expr& index, const Expr& value) {
+    const std::optional<WithByProduct> both = as_with_by_product(value);
+    if (!both) {
       return ir::Store::make(store.name, value, index, store.param, store.predicate,
                              store.alignment);
     }
-    return ir::IfThenElse::make(condition, branch(store, index, assuming(condition, true, value)),
-                                branch(store, index, assuming(condition, false, value)));
+    // A copy of the stage is read back from it, and not worked out again.
+    const Expr stored = ir::graph_equal(both->by_product, both->value)
+                            ? ir::Load::make(value.type(), store.name, index, {}, {},
+                                             store.predicate, store.alignment)
+                            : both->by_product;
+    const ir::Load& element = *both->element;
+    ir::Stmt by_product =
+        ir::Store::make(element.name, store_if(both->inside, stored), element.index, element.param,
+                        element.predicate, element.alignment);
+    if (!ir::is_const_one(both->wanted))
+      by_product = ir::IfThenElse::make(both->wanted, by_product);
+    return ir::Block::make(with_by_products(store, index, both->value), by_product);
   }
 
   ir::Scope<Expr> inlined_;
@@ -121,6 +132,19 @@ class StoreIsolator : public ir::IRMutator {
 const ir::Call* as_marker(const Expr& expr, const char* name) {
   const auto* call = expr.as<ir::Call>();
   return call != nullptr && call->name == name ? call : nullptr;
+}
+
+const ir::Call* find_marker(const Expr& expr, const char* name) {
+  const ir::Call* found = nullptr;
+  replace(expr, [&](const Expr& part) {
+    if (found == nullptr) found = as_marker(part, name);
+    return found != nullptr ? part : Expr();
+  });
+  return found;
+}
+
+Expr with_result(const Expr& expr, const ir::Call& marker, const Expr& result) {
+  return replace(expr, [&](const Expr& part) { return part.get() == &marker ? result : Expr(); });
 }
 
 std::optional<MaskedLoad> as_masked_load(const Expr& expr, const char* name) {
@@ -146,7 +170,8 @@ std::optional<WithByProduct> as_with_by_product(const Expr& expr) {
   if (call == nullptr) return std::nullopt;
   const auto* element = call->args[3].as<ir::Load>();
   if (element == nullptr) refuse("also_store_if() needs an element of an input", expr);
-  return WithByProduct{call->args[0], store_if(call->args[1], call->args[2]), element};
+  return WithByProduct{call->args[0], call->args[1], call->args[2], scalar_of(call->args[4]),
+                       element};
 }
 
 Expr dense_base(const Expr& index) {
@@ -182,6 +207,11 @@ Expr lane_of(const Expr& vector, int lane) {
 
 Expr replace(const Expr& expr, const std::function<Expr(const Expr&)>& replacement) {
   return Replacer(replacement).mutate(expr);
+}
+
+ir::Stmt replace_everywhere(const ir::Stmt& stmt,
+                            const std::function<Expr(const Expr&)>& replacement) {
+  return Replacer(replacement).mutate(stmt);
 }
 
 ir::Stmt replace_in_stores(const ir::Stmt& stmt,

@@ -5,8 +5,10 @@
 
 #include <functional>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "lowering/common/markers.h"
 
@@ -29,14 +31,20 @@ struct MaskedStore {
   Expr value;
 };
 
-// An also_store_if(): its own value, and the store_if() that goes to `element`.
+// An also_store_if(), taken apart.
 struct WithByProduct {
   Expr value;
+  Expr inside;
   Expr by_product;
+  Expr wanted;
   const ir::Load* element;
 };
 
 const ir::Call* as_marker(const Expr& expr, const char* name);
+// One such marker anywhere in `expr`, or NULL.
+const ir::Call* find_marker(const Expr& expr, const char* name);
+// `expr` with `result` in the place of that.
+Expr with_result(const Expr& expr, const ir::Call& marker, const Expr& result);
 std::optional<MaskedLoad> as_masked_load(const Expr& expr, const char* name = kLoadIf);
 std::optional<MaskedStore> as_masked_store(const ir::Store& store);
 std::optional<WithByProduct> as_with_by_product(const Expr& expr);
@@ -66,6 +74,10 @@ Expr lane_of(const Expr& vector, int lane);
 // only once.
 Expr replace(const Expr& expr, const std::function<Expr(const Expr&)>& replacement);
 
+// The same anywhere in a statement.
+ir::Stmt replace_everywhere(const ir::Stmt& stmt,
+                            const std::function<Expr(const Expr&)>& replacement);
+
 // The same in the value of each store.
 ir::Stmt replace_in_stores(const ir::Stmt& stmt,
                            const std::function<Expr(const Expr&)>& replacement);
@@ -77,6 +89,32 @@ bool has_input_load(const Expr& value, int least_lanes = 1);
 // uniform_select() has become a branch around its store, and each also_store_if() a store of its
 // own.
 ir::Stmt isolate_stores(const ir::Stmt& stmt);
+
+inline Expr variable(const std::string& name) { return ir::Variable::make(Halide::Int(32), name); }
+
+// `loop` with another body.
+inline ir::Stmt with_body(const ir::For& loop, const ir::Stmt& body) {
+  return ir::For::make(loop.name, loop.min, loop.extent, loop.for_type, loop.partition_policy,
+                       loop.device_api, body);
+}
+
+using Lets = std::vector<std::pair<std::string, Expr>>;
+
+inline ir::Stmt with_lets(const Lets& lets, ir::Stmt body) {
+  for (const auto& [name, value] : std::views::reverse(lets)) {
+    body = ir::LetStmt::make(name, value, body);
+  }
+  return body;
+}
+
+// The statement inside some lets, which are added to `lets`.
+inline ir::Stmt inside_lets(ir::Stmt stmt, Lets& lets) {
+  while (const auto* let = stmt.as<ir::LetStmt>()) {
+    lets.emplace_back(let->name, let->value);
+    stmt = ir::Stmt(let->body);
+  }
+  return stmt;
+}
 
 // Generation stops with this message.
 [[noreturn]] void refuse(const std::string& what, const Expr& where);

@@ -24,6 +24,12 @@ inline constexpr const char* kQuotient = "hq_quotient";
 inline constexpr const char* kCheckedQuotient = "hq_checked_quotient";
 inline constexpr const char* kMultiplyAdd = "hq_multiply_add";
 inline constexpr const char* kTeamMaximum = "hq_team_maximum";
+inline constexpr const char* kFusedMultiplyAdd = "hq_fused_multiply_add";
+inline constexpr const char* kSelectForVector = "hq_select_for_vector";
+inline constexpr const char* kInPairs = "hq_in_pairs";
+inline constexpr const char* kAcrossRow = "hq_across_row";
+inline constexpr const char* kThreadInRow = "hq_thread_in_row";
+inline constexpr const char* kRowsInUse = "hq_rows_in_use";
 inline constexpr const char* kClamp = "hq_clamp";
 inline constexpr const char* kConvert = "hq_convert";
 inline constexpr const char* kRegisterLimit = "hq_register_limit";
@@ -75,10 +81,12 @@ inline Expr store_if_at(const Expr& inside, const Expr& offset, const Expr& valu
 
 // `value`, and wherever that is stored, `by_product` is then written to `element` of an input
 // buffer. Halide computes one output at a time, so the terms of a sum could not otherwise share
-// their work with a large output. isolate_stores() turns this into a store_if().
+// their work with a large output. isolate_stores() turns this into a store_if(), which happens only
+// if `wanted`, a condition on the kernel's arguments. `value` may be another of these.
 inline Expr also_store_if(const Expr& value, const Expr& inside, const Expr& by_product,
-                          const Expr& element) {
-  return marker(value.type(), kAlsoStore, {value, inside, by_product, element});
+                          const Expr& element,
+                          const Expr& wanted = Halide::Internal::const_true()) {
+  return marker(value.type(), kAlsoStore, {value, inside, by_product, element, wanted});
 }
 
 // A select on a kernel argument that computes only the chosen side.
@@ -107,6 +115,39 @@ inline Expr checked_quotient(const Expr& dividend, const Expr& divisor, const Ex
 inline Expr exact_multiply_add(const Expr& value, float factor, const Expr& addend) {
   if (std::ldexp(1.F, std::ilogb(factor)) != factor) throw std::logic_error("an inexact product");
   return marker(value.type(), kMultiplyAdd, {value, factor, addend});
+}
+
+// left * right + addend on a GPU, rounded once. No other target has it, so it is only for results
+// that a test shows to be the same for all inputs.
+inline Expr fused_multiply_add(const Expr& left, const Expr& right, const Expr& addend) {
+  return marker(left.type(), kFusedMultiplyAdd, {left, right, addend});
+}
+
+// On a GPU, a whole vector is `rare` if any of its lanes needs that, and only that side is
+// computed.
+inline Expr select_for_vector(const Expr& needs_rare, const Expr& rare, const Expr& usual) {
+  return marker(usual.type(), kSelectForVector, {needs_rare, rare, usual});
+}
+
+// Arithmetic on the bits of 16-bit floats, which a GPU does for two neighbours at once.
+enum class PairOperation { kAddF16, kAddBf16, kMultiplyF16, kMultiplyBf16 };
+
+inline Expr in_pairs(PairOperation operation, const Expr& left, const Expr& right) {
+  return marker(left.type(), kInPairs, {static_cast<int>(operation), left, right});
+}
+
+// On a GPU whose threads along x and y share a row, a thread's place among them. Without `row`
+// Halide would move the call out of the kernel.
+inline Expr thread_in_row(const Expr& row) { return marker(Halide::Int(32), kThreadInRow, {row}); }
+
+// The largest of those threads' int32, or the sum of their floats as a balanced tree. All must get
+// here. They are whole warps, or a power of two from 8 on.
+inline Expr across_row(const Expr& value) { return marker(value.type(), kAcrossRow, {value}); }
+
+// The rows of a matrix that a kernel may touch. `counts` is any element of the input that has them,
+// and skip_unused_tasks() reads the right one.
+inline Expr rows_in_use(const Expr& matrix, const Expr& counts) {
+  return marker(Halide::Int(32), kRowsInUse, {matrix, counts});
 }
 
 // On a GPU, the largest int32 among `threads` neighbours in a warp, all of which must get here.

@@ -3,6 +3,7 @@
 
 #include <Halide.h>
 
+#include <functional>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -27,6 +28,20 @@ Halide::Internal::Stmt access_nibbles_as_bytes(const Halide::Internal::Stmt& stm
 
 // Moves the choices of uniform_select() out of serial loops.
 Halide::Internal::Stmt unswitch_loops(const Halide::Internal::Stmt& kernel);
+
+// A task is what one thread block or one core takes at a time. Kernels that take counts have
+// parallel loops over matrices, then over the tasks along their rows, and then perhaps over blocks.
+struct RowCounts {
+  Halide::Expr are_given;
+  std::function<Halide::Expr(const Halide::Expr& matrix)> rows_in_use;  // If they are.
+  Halide::Expr rows_per_task;
+};
+
+// Replaces rows_in_use(), which each matrix works out once, and skips the tasks that lie beyond it.
+// `after_task` follows each of the others.
+Halide::Internal::Stmt skip_unused_tasks(const Halide::Internal::Stmt& stmt,
+                                         const RowCounts& counts,
+                                         const Halide::Internal::Stmt& after_task = {});
 
 // ---- CPUs
 
@@ -139,6 +154,7 @@ struct GpuChoices {
   // The outputs share all their loops, so the tests that Halide puts around each are always true.
   // They would keep a thread's loads and registers apart.
   bool drops_guards = false;
+  bool keeps_words = false;  // For keep_halves_in_words().
   std::optional<RowPrefetch> row_prefetch;
   std::optional<BlockPrefetch> block_prefetch;
 };
@@ -154,7 +170,26 @@ Halide::Internal::Stmt bind_row_prefetch(const Halide::Internal::Stmt& launch,
 // inside or outside its tensor. Otherwise the kernel tests that condition and the edges as it runs.
 Halide::Internal::Stmt lower_for_cuda(const Halide::Internal::Stmt& stmt,
                                       const Halide::Expr& vectors_are_aligned,
-                                      const GpuChoices& choices, PassCheck check);
+                                      const GpuChoices& choices,
+                                      const std::optional<RowCounts>& counts, PassCheck check);
+
+// A grid has at most 65,535 rows, so a taller one is cut into layers, which share the third
+// dimension with the batch. The last layer may overhang: every access is masked.
+Halide::Internal::Stmt fold_tall_grid(const Halide::Internal::Stmt& kernel);
+
+// Turns each vector access into words, and the arithmetic between them into scalars.
+Halide::Internal::Stmt lower_vectors(const Halide::Internal::Stmt& kernel, bool aligned,
+                                     bool early_addresses);
+
+// Stages of 16-bit values in registers, which are stored as vectors, become stages of words. LLVM
+// would give each half a register, and spend an instruction on each.
+Halide::Internal::Stmt keep_halves_in_words(const Halide::Internal::Stmt& kernel);
+
+// Replaces across_row() by shuffles within the warps, and a meeting in shared memory.
+Halide::Internal::Stmt reduce_across_rows(const Halide::Internal::Stmt& kernel);
+
+// Has every thread wait for the kernel before this one, ahead of its first access to a tensor.
+Halide::Internal::Stmt wait_for_earlier_kernel(const Halide::Internal::Stmt& kernel);
 
 // Gives each straight run of a kernel's code a version without masks, for the threads that need
 // none.

@@ -29,14 +29,15 @@ Stmt lower_for_cpu(const Stmt& stmt, const Halide::Target& target, const CpuLowe
   }
   result = lower_masks(rewrite_tile_loops(result, choices.tile_loops), target);
   if (target.arch == Halide::Target::X86) result = lower_for_x86(result, target, choices, check);
-  result = ir::hoist_loop_invariant_if_statements(pack_nibbles_in_lanes(result));
+  result = pack_nibbles_in_lanes(result);
   if (choices.transposes_bytes) {
     result = check.changed("transposing bytes", result, transpose_bytes_by_zipping(result));
   }
   if (!choices.divides_early.empty()) {
     result = check.changed("dividing early", result, divide_early(result, choices.divides_early));
   }
-  return ir::common_subexpression_elimination(result);
+  // In this order, since the hoisting walks a shared subexpression once for each use.
+  return ir::hoist_loop_invariant_if_statements(ir::common_subexpression_elimination(result));
 }
 
 }  // namespace hq::gen

@@ -22,10 +22,9 @@ class StraightRunTest : public ir::IRVisitor {
   void visit(const ir::For* /*loop*/) override { is_straight = false; }
   // A team's threads meet in a shuffle, so they must not be in different versions of it.
   void visit(const ir::Store* store) override {
-    replace(store->value, [&](const Expr& part) {
-      is_straight = is_straight && as_marker(part, kTeamMaximum) == nullptr;
-      return Expr();
-    });
+    for (const char* meeting : {kTeamMaximum, kAcrossRow}) {
+      if (find_marker(store->value, meeting) != nullptr) is_straight = false;
+    }
   }
   void visit(const ir::Evaluate* evaluate) override {
     if (ir::Call::as_intrinsic(evaluate->value, {ir::Call::gpu_thread_barrier}))

@@ -26,7 +26,7 @@ Expr address_of(const std::string& buffer) {
 Expr has_arrived(const ir::Store& store) {
   const Expr first = ir::Load::make(store.value.type().element_of(), store.name,
                                     lane_of(store.index, 0), {}, {}, ir::const_true(), {});
-  return opaque(reinterpret(Halide::UInt(32), first)) != Expr(~0U);
+  return opaque(cast<uint32_t>(reinterpret(Halide::UInt(first.type().bits()), first))) != Expr(~0U);
 }
 
 // A thread block that works in phases leaves the memory idle for most of its life. So while it

@@ -3,8 +3,10 @@
 #include <array>
 #include <regex>
 
+#include "lowering/common/ir.h"
 #include "lowering/cuda/tables.h"
 #include "numerics/bits.h"
+#include "runtime/src/cuda/variants.h"
 
 namespace hq::gen {
 namespace {
@@ -22,9 +24,9 @@ struct Instruction {
 };
 
 constexpr Instruction kToE4m3{
-    "div.rz", "{ .reg .b16 p; cvt.rn.satfinite.e4m3x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"};
+    "div.rz", "{ .reg .b16 p; cvt.rn.satfinite.e4m3x2.f32 p, $3, $2; mov.b32 $1, {p, 0}; }"};
 constexpr Instruction kToE5m2{
-    "div.rm", "{ .reg .b16 p; cvt.rn.satfinite.e5m2x2.f32 p, $3, $2; cvt.u32.u16 $1, p; }"};
+    "div.rm", "{ .reg .b16 p; cvt.rn.satfinite.e5m2x2.f32 p, $3, $2; mov.b32 $1, {p, 0}; }"};
 constexpr Instruction kToInt8{"div.rp.ftz",
                               "{ .reg .s32 p, q; cvt.rni.s32.f32 p, $2; cvt.rni.s32.f32 q, $3; "
                               "cvt.pack.sat.s8.s32.b32 $1, q, p, 0; }"};
@@ -54,13 +56,31 @@ constexpr Instruction kExactMultiplyAdd{
     "fma.rz.ftz", "{ .reg .f32 exact; mov.f32 exact, $3; fma.rn.f32 $1, $2, exact, $4; }", 3};
 constexpr Instruction kPairMaximum{"div.rm.ftz", "max.NaN.bf16x2 $1, $2, $3;"};
 
-constexpr std::array kInstructions{kToE4m3,    kToE5m2,           kToInt8,     kToHif8,
-                                   kToBf16,    kFromE4m3,         kFromHif8,   kExcess,
-                                   kShortfall, kExactMultiplyAdd, kPairMaximum};
+constexpr Instruction kTestedMultiplyAdd{
+    "fma.rm.ftz", "{ .reg .f32 tested; mov.f32 tested, $3; fma.rn.f32 $1, $2, tested, $4; }", 3};
+// The assembler folds this into the conversions that give the halves.
+constexpr Instruction kJoinHalves{
+    "add.rp", "{ .reg .b16 l, h; mov.b32 {l, _}, $2; mov.b32 {h, _}, $3; mov.b32 $1, {l, h}; }"};
+constexpr Instruction kAddF16{"add.rz", "add.rn.f16x2 $1, $2, $3;"};
+constexpr Instruction kMultiplyF16{"mul.rz", "mul.rn.f16x2 $1, $2, $3;"};
+// sm_80 has only the multiply-add, so these multiply by 1 and add -0.
+constexpr Instruction kAddBf16{
+    "add.rm",
+    "{ .reg .b32 neutral; mov.b32 neutral, 0x3F803F80; fma.rn.bf16x2 $1, $2, neutral, $3; }"};
+constexpr Instruction kMultiplyBf16{
+    "mul.rm",
+    "{ .reg .b32 neutral; mov.b32 neutral, 0x80008000; fma.rn.bf16x2 $1, $2, $3, neutral; }"};
+
+constexpr std::array kInstructions{
+    kToE4m3,     kToE5m2, kToInt8,      kToHif8,           kToBf16,      kFromE4m3,
+    kFromHif8,   kExcess, kShortfall,   kExactMultiplyAdd, kPairMaximum, kTestedMultiplyAdd,
+    kJoinHalves, kAddF16, kMultiplyF16, kAddBf16,          kMultiplyBf16};
+
+constexpr int kWholeWarp = -1;
 
 // Replaces the text `start` wherever the pattern `rest` follows it. A search for the whole pattern
 // would take a tenth of a kernel's generation.
-void replace_all(std::string& ptx, const std::string& start, const char* rest,
+void replace_all(std::string& ptx, const std::string& start, const std::string& rest,
                  const std::string& replacement) {
   size_t at = ptx.find(start);
   if (at == std::string::npos) return;
@@ -71,6 +91,42 @@ void replace_all(std::string& ptx, const std::string& start, const char* rest,
                           std::regex_constants::match_continuous)) {
       ptx.replace(at, start.size() + match.length(), match.format(replacement));
     }
+  }
+}
+
+// `$1` in the replacement is the call's argument, if it has one.
+void replace_calls(std::string& ptx, const std::string& function, const std::string& replacement) {
+  replace_all(ptx, ".extern .func", "[^;]*" + function + "[^;]*;", "");
+  replace_all(ptx, "{ // callseq",
+              R"((?:[^}]*\[param0(?:\+0)?\], (%\w+);)?[^}]*)" + function + R"([^}]*\}.*)",
+              replacement);
+}
+
+// A loop that the compilers saw would cost every launch registers and instructions.
+void add_loop_over_tasks(std::string& ptx) {
+  if (ptx.find("hq_next_task") == std::string::npos) return;
+  replace_all(ptx, "%ctaid.y", "", "%task");
+  ptx.insert(ptx.find("// %bb.0:"),
+             "\t.reg .b32 %task, %tasks;\n\tmov.u32 %task, %ctaid.y;\n$L__task:\n");
+  replace_calls(ptx, "hq_next_task",
+                std::string(cuda::kIfCounted) +
+                    " bar.sync 0; mov.u32 %tasks, %nctaid.y; add.u32 %task, %task, %tasks; bra.uni "
+                    "$$L__task;");
+}
+
+// Each wait moves to just before the first access or branch of its basic block. LLVM may have put
+// that access on either side of the call.
+void place_waits(std::string& ptx) {
+  replace_calls(ptx, "hq_wait", "hq_wait");
+  const std::string wait = "\n\t" + std::string(cuda::kIfDependent) +
+                           " griddepcontrol.wait; griddepcontrol.launch_dependents;";
+  const std::regex stop(R"(\n(\$L|// %bb|[^\n]*(\bbra\b|\bret;|\b(ld|st|prefetch)\.global)))");
+  for (size_t call = ptx.find("hq_wait"); call != std::string::npos; call = ptx.find("hq_wait")) {
+    ptx.erase(call, std::string_view("hq_wait").size());
+    const size_t block = std::max(ptx.rfind("\n$L", call) + 1, ptx.rfind("\n// %bb", call) + 1);
+    std::cmatch match;
+    std::regex_search(ptx.c_str() + block, match, stop);
+    ptx.insert(block + match.position(), wait);
   }
 }
 
@@ -97,11 +153,19 @@ Expr convert_pair(Conversion conversion, const Expr& first, const Expr& second) 
   return {};
 }
 
+Expr join_halves(const Expr& low, const Expr& high) {
+  return to_bits(kJoinHalves({from_bits(low), from_bits(high)}));
+}
+
 Expr pair_maximum(const Expr& left, const Expr& right) {
   return to_bits(kPairMaximum({from_bits(left), from_bits(right)}));
 }
 
 Expr opaque(const Expr& word) { return marker(word.type(), "llvm.nvvm.move.i32", {word}); }
+
+Expr wide_product(const Expr& left, const Expr& right) {
+  return marker(left.type(), "llvm.nvvm.mulhi.ll", {left, right});
+}
 
 Expr unfused_product(const Expr& left, const Expr& right) {
   return marker(Halide::Float(32), "llvm.nvvm.mul.rn.f", {left, right});
@@ -127,14 +191,48 @@ Expr multiply_add(const Expr& value, const Expr& factor, const Expr& addend) {
   return kExactMultiplyAdd({value, factor, addend});
 }
 
-Expr maximum_across_lanes(Expr value, int threads) {
-  constexpr int kWholeWarp = -1;
+Expr tested_multiply_add(const Expr& left, const Expr& right, const Expr& addend) {
+  return kTestedMultiplyAdd({left, right, addend});
+}
+
+Expr operate_on_pair(PairOperation operation, const Expr& left, const Expr& right) {
+  constexpr std::array kByOperation{kAddF16, kAddBf16, kMultiplyF16, kMultiplyBf16};
+  return to_bits(
+      kByOperation.at(static_cast<size_t>(operation))({from_bits(left), from_bits(right)}));
+}
+
+Expr from_lane_across(const Expr& value, int distance) {
   constexpr int kLastLane = 31;
+  return reinterpret(value.type(),
+                     marker(Halide::Int(32), "llvm.nvvm.shfl.sync.bfly.i32",
+                            {kWholeWarp, reinterpret<int>(value), distance, kLastLane}));
+}
+
+Expr maximum_of_warp(const Expr& value) {
+  return marker(value.type(), "llvm.nvvm.redux.sync.max", {value, kWholeWarp});
+}
+
+Expr maximum_across_lanes(Expr value, int threads) {
   for (int distance = 1; distance < threads; distance *= 2) {
-    value = max(value, marker(value.type(), "llvm.nvvm.shfl.sync.bfly.i32",
-                              {kWholeWarp, value, distance, kLastLane}));
+    value = max(value, from_lane_across(value, distance));
   }
   return value;
+}
+
+ir::Stmt barrier() {
+  const int fence = ir::CodeGen_GPU_Dev::MemoryFenceType::Shared;
+  return ir::Evaluate::make(
+      ir::Call::make(Halide::Int(32), ir::Call::gpu_thread_barrier, {fence}, ir::Call::Intrinsic));
+}
+
+Expr wait_for_dependencies() {
+  return Halide::Internal::Call::make(Halide::Int(32), "hq_wait", {},
+                                      Halide::Internal::Call::Extern);
+}
+
+Expr go_to_next_task() {
+  return Halide::Internal::Call::make(Halide::Int(32), "hq_next_task", {},
+                                      Halide::Internal::Call::Extern);
 }
 
 Expr prefetch_to_l2(const Expr& address) {
@@ -143,20 +241,22 @@ Expr prefetch_to_l2(const Expr& address) {
 }
 
 std::string finish_ptx(std::string ptx, int sm, int registers) {
+  // That kind of load is for memory that nothing writes once the kernel has started.
+  replace_all(ptx, "ld.global.nc", "", "ld.global");
   for (const Instruction& instruction : kInstructions) {
     replace_all(ptx, std::string(instruction.stand_in) + ".f32",
                 R"(\s+([%\w]+), ([%\w]+), ([%\w]+)(?:, ([%\w]+))?;)", instruction.ptx);
   }
-  replace_all(ptx, ".extern .func", "[^;]*hq_prefetch[^;]*;", "");
-  replace_all(ptx, "{ // callseq", R"([^}]*\[param0(?:\+0)?\], (%\w+);[^}]*hq_prefetch[^}]*\}.*)",
-              "prefetch.global.L2 [$1];");
+  replace_all(ptx, "mul.hi.s64", R"(\s+([%\w]+), ([%\w]+), ([%\w]+);)",
+              "{ .reg .s32 l, r; cvt.s32.s64 l, $2; cvt.s32.s64 r, $3; mul.wide.s32 $1, l, r; }");
+  replace_calls(ptx, "hq_prefetch", "prefetch.global.L2 [$1];");
+  place_waits(ptx);
+  add_loop_over_tasks(ptx);
   ptx.insert(ptx.find('\n', ptx.find(".address_size")) + 1, ptx_tables_for(ptx));
   // Left to itself, the assembler saves registers by issuing loads one at a time.
   ptx.insert(ptx.find("\n{", ptx.find(".entry")), "\n.maxnreg " + std::to_string(registers));
-  if (sm >= 89) {
-    replace_all(ptx, ".version ", R"([\d.]+\s+\.target sm_\d+)",
-                ".version 8.1\n.target sm_" + std::to_string(sm));
-  }
+  replace_all(ptx, ".version ", R"([\d.]+\s+\.target sm_\d+)",
+              ".version 8.1\n.target sm_" + std::to_string(sm));
   return ptx;
 }
 

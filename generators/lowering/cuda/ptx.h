@@ -14,6 +14,9 @@ namespace hq::gen {
 // Converts two neighbours at once. The result is a uint32 with `first` in its lowest bits.
 Expr convert_pair(Conversion conversion, const Expr& first, const Expr& second);
 
+// The low halves of two uint32, as one.
+Expr join_halves(const Expr& low, const Expr& high);
+
 // The larger of each half of two uint32, which hold the magnitudes of f16 or bf16 values. A half
 // that would be NaN as a bf16, and so is NaN as an f16 too, becomes 0x7FFF.
 Expr pair_maximum(const Expr& left, const Expr& right);
@@ -21,6 +24,9 @@ Expr pair_maximum(const Expr& left, const Expr& right);
 // The same uint32. LLVM cannot see where it came from, and so keeps working on it in 32 bits rather
 // than taking a vector apart into 16-bit registers.
 Expr opaque(const Expr& word);
+
+// The product of two int64 that were int32.
+Expr wide_product(const Expr& left, const Expr& right);
 
 // On PTX even a strict product is fused into a following sum. This one cannot be.
 Expr unfused_product(const Expr& left, const Expr& right);
@@ -36,11 +42,32 @@ Expr low_bytes(const Expr& first, const Expr& second, const Expr& third, const E
 // Lowers exact_multiply_add(). The PTX says so here too.
 Expr multiply_add(const Expr& value, const Expr& factor, const Expr& addend);
 
+// Lowers fused_multiply_add(), and in_pairs() for the halves of two uint32. The PTX names these
+// too.
+Expr tested_multiply_add(const Expr& left, const Expr& right, const Expr& addend);
+Expr operate_on_pair(PairOperation operation, const Expr& left, const Expr& right);
+
+// The value of the lane whose number differs from this one's in the bits of `distance`.
+Expr from_lane_across(const Expr& value, int distance);
+
+// The largest int32 of a whole warp.
+Expr maximum_of_warp(const Expr& value);
+
 // Lowers team_maximum().
 Expr maximum_across_lanes(Expr value, int threads);
 
 // Has the line at an int64 address fetched into the second-level cache.
 Expr prefetch_to_l2(const Expr& address);
+
+// For a thread block's shared memory.
+Halide::Internal::Stmt barrier();
+
+// Under dependent launch, waits until the kernel before this one has ended, and lets the next
+// start. In the PTX it goes as late in its straight run of code as it can.
+Expr wait_for_dependencies();
+
+// With counts, starts the kernel again as the thread block that lies one grid further down.
+Expr go_to_next_task();
 
 // The PTX of Halide's module, made ready for GPUs of compute capability `sm` and later.
 std::string finish_ptx(std::string ptx, int sm, int registers);

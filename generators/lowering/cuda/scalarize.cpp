@@ -51,6 +51,7 @@ class LaneOfNode : public ir::IRMutator {
     if (op->is_intrinsic(ir::Call::strict_mul)) return unfused_product(args[0], args[1]);
     if (op->name == kQuotient) return quotient_from_reciprocal(args[0], args[1], args[2]);
     if (op->name == kMultiplyAdd) return multiply_add(args[0], args[1], args[2]);
+    if (op->name == kFusedMultiplyAdd) return tested_multiply_add(args[0], args[1], args[2]);
     if (op->name == kTeamMaximum) {
       return maximum_across_lanes(args[0], static_cast<int>(ir::as_const_int(args[1]).value_or(1)));
     }
@@ -96,6 +97,19 @@ Scalarizer::Lanes unpacked(const Scalarizer::Lanes& bytes) {
   return nibbles;
 }
 
+Scalarizer::Lanes by_pairs(PairOperation operation, const Scalarizer::Lanes& left,
+                           const Scalarizer::Lanes& right) {
+  Scalarizer::Lanes result;
+  for (size_t n = 0; n < left.size(); n += 2) {
+    const auto word = [&](const Scalarizer::Lanes& halves) {
+      return cast<uint32_t>(halves[n]) | cast<uint32_t>(halves.at(n + 1)) << 16;
+    };
+    const Expr pair = operate_on_pair(operation, word(left), word(right));
+    result.insert(result.end(), {cast<uint16_t>(pair), cast<uint16_t>(pair >> 16)});
+  }
+  return result;
+}
+
 }  // namespace
 
 const Scalarizer::Lanes& Scalarizer::lanes(const Expr& expr) {
@@ -109,6 +123,11 @@ Scalarizer::Lanes Scalarizer::compute(const Expr& expr) {
   if (const ir::Call* call = as_marker(expr, kConvert)) return converted(*call);
   if (const ir::Call* call = as_marker(expr, kPackNibbles)) return packed(lanes(call->args[0]));
   if (const ir::Call* call = as_marker(expr, kUnpackNibbles)) return unpacked(lanes(call->args[0]));
+  if (const ir::Call* call = as_marker(expr, kInPairs)) {
+    return by_pairs(
+        static_cast<PairOperation>(ir::as_const_int(lanes(call->args[0])[0]).value_or(0)),
+        lanes(call->args[1]), lanes(call->args[2]));
+  }
   if (const ir::Call* call = as_marker(expr, kCheckedQuotient)) {
     const std::vector<Expr>& args = call->args;
     if (args[0].type().is_vector() && args[1].as<ir::Broadcast>() == nullptr) {
@@ -139,12 +158,17 @@ Scalarizer::Lanes Scalarizer::converted(const ir::Call& call) {
   const auto conversion = static_cast<Conversion>(ir::as_const_int(call.args[0]).value_or(0));
   const Lanes& operands = lanes(call.args[1]);
   const Halide::Type type = call.type.element_of();
+  const auto pair = [&](size_t lane) {
+    const size_t last = operands.size() - 1;
+    return convert_pair(conversion, operands[std::min(lane, last)],
+                        operands[std::min(lane + 1, last)]);
+  };
+  const int per_word = type.bits() == 8 && operands.size() >= 4 ? 4 : 2;
   Lanes result;
-  for (size_t lane = 0; lane < operands.size(); lane += 2) {
-    const Expr& second = operands[std::min(lane + 1, operands.size() - 1)];
-    const Expr pair = convert_pair(conversion, operands[lane], second);
-    result.push_back(Halide::cast(type, pair));
-    result.push_back(Halide::cast(type, pair >> type.bits()));
+  for (size_t lane = 0; lane < operands.size(); lane += per_word) {
+    const Expr word = per_word == 4 ? join_halves(pair(lane), pair(lane + 2)) : pair(lane);
+    for (int n = 0; n < per_word; n++)
+      result.push_back(Halide::cast(type, word >> n * type.bits()));
   }
   result.resize(operands.size());
   return result;

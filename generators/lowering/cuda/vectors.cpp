@@ -2,7 +2,6 @@
 // bits, so each vector access becomes words, and the arithmetic between them becomes scalar.
 #include <algorithm>
 #include <map>
-#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -32,25 +31,20 @@ Stmt store_element(const ir::Store& like, const Expr& index, const Expr& value) 
                          like.param, ir::const_true(), {});
 }
 
-// A coordinate times a stride is one instruction, unless LLVM learns that only one may be negative.
-Expr with_signed_products(const Expr& index) {
-  return replace(index, [](const Expr& part) -> Expr {
-    const auto* product = part.as<ir::Mul>();
-    if (product == nullptr || product->type != Halide::Int(64)) return {};
-    const auto* left = product->a.as<ir::Cast>();
-    const auto* right = product->b.as<ir::Cast>();
-    if (left == nullptr || right == nullptr || left->value.type() != Halide::Int(32)) return {};
-    return cast<int64_t>(opaque(left->value)) * product->b;
-  });
+bool is_widened(const Expr& factor) {
+  const auto* widening = factor.as<ir::Cast>();
+  return widening != nullptr && factor.type() == Halide::Int(64) &&
+         widening->value.type() == Halide::Int(32);
 }
 
-using Lets = std::vector<std::pair<std::string, Expr>>;
-
-Stmt with_lets(const Lets& lets, Stmt body) {
-  for (const auto& [name, value] : std::views::reverse(lets)) {
-    body = ir::LetStmt::make(name, value, body);
-  }
-  return body;
+// A coordinate times a stride is one instruction. LLVM takes four if it learns that only one may be
+// negative, or has widened either in an earlier basic block.
+Expr with_wide_products(const Expr& index) {
+  return replace(index, [](const Expr& part) -> Expr {
+    const auto* product = part.as<ir::Mul>();
+    if (product == nullptr || !is_widened(product->a) || !is_widened(product->b)) return {};
+    return wide_product(product->a, product->b);
+  });
 }
 
 // A branch that lanes share has to be taken once for all. If each lane's store had a copy of it,
@@ -86,6 +80,8 @@ class VectorLowering : public ir::IRMutator {
   Stmt with_loads_first(const Stmt& stmt) {
     if (!stmt.defined()) return stmt;
     if (const auto* let = stmt.as<ir::LetStmt>()) {
+      if (hides_factor(*let))
+        return with_loads_first(ir::substitute(let->name, let->value, let->body));
       return ir::LetStmt::make(let->name, scalar(ir::substitute_in_all_lets(let->value)),
                                with_loads_first(let->body));
     }
@@ -111,7 +107,7 @@ class VectorLowering : public ir::IRMutator {
   }
 
   Expr place_of_masked(const Expr& index) {
-    return early_addresses_ ? issue(with_signed_products(index)) : index;
+    return early_addresses_ ? issue(with_wide_products(index)) : index;
   }
 
   Words::Start start_of_masked(const Words& words, const Expr& index) {
@@ -120,11 +116,16 @@ class VectorLowering : public ir::IRMutator {
   }
 
   Stmt visit(const ir::For* loop) override {
-    return ir::For::make(loop->name, loop->min, loop->extent, loop->for_type,
-                         loop->partition_policy, loop->device_api, with_loads_first(loop->body));
+    return with_body(*loop, with_loads_first(loop->body));
+  }
+
+  // From with_wide_products().
+  bool hides_factor(const ir::LetStmt& let) const {
+    return early_addresses_ && is_widened(let.value);
   }
 
   Stmt visit(const ir::LetStmt* let) override {
+    if (hides_factor(*let)) return mutate(ir::substitute(let->name, let->value, let->body));
     const Stmt body = mutate(let->body);
     const Expr value = scalar(ir::substitute_in_all_lets(let->value));
     for (auto& load : loads_) load.second = ir::graph_substitute(let->name, value, load.second);
@@ -141,7 +142,20 @@ class VectorLowering : public ir::IRMutator {
                                 with_loads_first(branch->else_case));
   }
 
+  // Around the store, since common subexpressions would leave a branch within its value.
+  Stmt for_whole_vector(const ir::Store& store, const ir::Call& choice) {
+    Expr any = ir::const_false();
+    for (const Expr& lane : lanes(choice.args[0])) any = any || lane;
+    const auto side = [&](const Expr& chosen) {
+      return mutate(with_value(store, with_result(store.value, choice, chosen)));
+    };
+    return ir::IfThenElse::make(any, side(choice.args[1]), side(choice.args[2]));
+  }
+
   Stmt visit(const ir::Store* store) override {
+    if (const ir::Call* choice = find_marker(store->value, kSelectForVector)) {
+      return for_whole_vector(*store, *choice);
+    }
     if (!ir::is_const_one(store->predicate)) refuse("a predicated store", store->predicate);
     const std::optional<MaskedStore> masked = as_masked_store(*store);
     Lanes values = lanes(masked ? masked->value : store->value);
@@ -161,7 +175,10 @@ class VectorLowering : public ir::IRMutator {
     const auto by_elements = [&] {
       std::vector<Stmt> stores(type.lanes());
       for (int lane = 0; lane < type.lanes(); lane++) {
-        stores[lane] = store_element(*store, lane_of(index, lane), values[lane]);
+        const Expr place = lane_of(index, lane);
+        const bool is_scale = masked && type.is_scalar() && early_addresses_;
+        stores[lane] =
+            store_element(*store, is_scale ? with_wide_products(place) : place, values[lane]);
         if (masked)
           stores[lane] = ir::IfThenElse::make(lane_of(masked->inside, lane), stores[lane]);
       }
@@ -244,88 +261,10 @@ class VectorLowering : public ir::IRMutator {
   std::set<std::string> shared_;
 };
 
-// A grid has at most 65,535 rows, so a taller one is cut into layers, which share the third
-// dimension with the batch. The last layer may overhang: every access is masked.
-Stmt fold_tall_grid(const ir::For& batch) {
-  Lets lets;
-  Stmt inner = batch.body;
-  while (const auto* let = inner.as<ir::LetStmt>()) {
-    lets.emplace_back(let->name, let->value);
-    inner = let->body;
-  }
-  const auto* rows = inner.as<ir::For>();
-  if (rows == nullptr || !ir::ends_with(rows->name, ir::gpu_block_name(1))) {
-    refuse("a grid needs three dimensions", batch.extent);
-  }
-  const auto variable = [](const std::string& name) {
-    return ir::Variable::make(Halide::Int(32), name);
-  };
-  const Expr layer_bits = variable("layer_bits");
-  const Expr layer_rows = variable("layer_rows");
-  const Expr layer = variable(batch.name) & ((1 << cast<uint32_t>(layer_bits)) - 1);
-
-  Stmt body = with_lets(lets, rows->body);
-  body = ir::substitute({{rows->name, layer * layer_rows + variable(rows->name)},
-                         {batch.name, variable(batch.name) >> cast<uint32_t>(layer_bits)}},
-                        body);
-  body = ir::For::make(rows->name, 0, layer_rows, rows->for_type, rows->partition_policy,
-                       rows->device_api, body);
-  body = ir::For::make(batch.name, 0, batch.extent << cast<uint32_t>(layer_bits), batch.for_type,
-                       batch.partition_policy, batch.device_api, body);
-  body =
-      ir::LetStmt::make("layer_rows", ((rows->extent - 1) >> cast<uint32_t>(layer_bits)) + 1, body);
-  return ir::LetStmt::make("layer_bits", 32 - count_leading_zeros((rows->extent - 1) / 65535),
-                           body);
-}
-
-class Unguarding : public ir::IRMutator {
-  using IRMutator::visit;
-
-  Stmt visit(const ir::IfThenElse* guard) override {
-    if (guard->else_case.defined()) refuse("a guard has two sides", guard->condition);
-    return mutate(guard->then_case);
-  }
-};
-
-class KernelLowering : public ir::IRMutator {
- public:
-  KernelLowering(Expr vectors_are_aligned, GpuChoices choices, PassCheck check)
-      : aligned_(std::move(vectors_are_aligned)), choices_(std::move(choices)), check_(check) {}
-
- private:
-  using IRMutator::visit;
-
-  Stmt visit(const ir::For* loop) override {
-    if (!ir::is_gpu(loop->for_type)) return IRMutator::visit(loop);
-    const auto& [registers, early_addresses, drops_guards, rows, block] = choices_;
-    Stmt kernel = loop;
-    if (drops_guards)
-      kernel = check_.changed("dropping guards", kernel, Unguarding().mutate(kernel));
-    if (block) kernel = check_.changed("prefetching", kernel, add_block_prefetch(kernel, *block));
-    kernel = isolate_stores(fold_tall_grid(*kernel.as<ir::For>()));
-    kernel = unswitch_loops(access_nibbles_as_bytes(kernel));
-    if (rows) kernel = check_.changed("prefetching rows", kernel, add_row_prefetch(kernel, *rows));
-    if (aligned_.defined()) {
-      kernel = check_.changed("unmasking", kernel, add_interior_versions(kernel, aligned_));
-    }
-    kernel = VectorLowering(!aligned_.defined(), early_addresses).mutate(kernel);
-    kernel = prune_barriers(ir::common_subexpression_elimination(kernel));
-    return rows ? bind_row_prefetch(kernel, *rows) : kernel;
-  }
-
-  Expr aligned_;
-  GpuChoices choices_;
-  PassCheck check_;
-};
-
 }  // namespace
 
-Stmt lower_for_cuda(const Stmt& stmt, const Expr& vectors_are_aligned, const GpuChoices& choices,
-                    PassCheck check) {
-  const Expr limit =
-      ir::Call::make(Halide::Int(32), kRegisterLimit, {choices.registers}, ir::Call::Extern);
-  return ir::Block::make(ir::Evaluate::make(limit),
-                         KernelLowering(vectors_are_aligned, choices, check).mutate(stmt));
+Stmt lower_vectors(const Stmt& kernel, bool aligned, bool early_addresses) {
+  return VectorLowering(aligned, early_addresses).mutate(kernel);
 }
 
 }  // namespace hq::gen

@@ -26,12 +26,17 @@ const Var chunk("chunk"), strip("strip"), band("band");
 
 Halide::Stage as_one_tile(Halide::Stage stage) { return stage.rename(i, column).rename(y, row); }
 
-// A task, which one core runs from start to end, is a band of rows of one block. It is taken in
-// strips of a tile's rows, and those in chunks of a tile's columns.
+// A task, which one core runs from start to end, is a band of rows of one block, or of all blocks
+// if the rows are summed. It is taken in strips of a tile's rows, and those in chunks of its
+// columns.
 class AscendSchedule : public Schedule {
+ public:
+  Expr rows_per_task() const override { return band_rows_; }
+
  protected:
   AscendSchedule(const ScheduleRequest& request, int band_rows)
       : space_(request.space),
+        row_width_(request.source == Source::kRow ? request.row_width : Expr()),
         segment_width_(request.segment_width),
         is_narrow_(request.size_class.max_width > 0),
         columns_(is_narrow_ ? request.size_class.max_width : kWidestTile),
@@ -39,13 +44,16 @@ class AscendSchedule : public Schedule {
         band_rows_(std::max(band_rows, rows_)) {
     space_.width = is_narrow_ ? columns_ : round_up(space_.width, columns_);
     space_.rows = round_up(space_.rows, band_rows_);
+    // Or Halide would test each stage of a serial loop over blocks for being needed.
+    if (row_width_.defined()) space_.blocks = max(space_.blocks, 1);
   }
 
   // `height` is what a band comes to in the output's own rows.
   Func as_tasks(Func output, const Expr& width, int height) {
     cover(output, {width, space_.blocks, space_.rows / band_rows_ * height, space_.batch});
     output.split(y, band, y, height, kWhole).reorder(i, y, b, band);
-    output.parallel(b).parallel(band).parallel(z);
+    if (!row_width_.defined()) output.parallel(b);
+    output.parallel(band).parallel(z);
     if (first_.defined()) return output.compute_with(first_, b);
     return first_ = output;
   }
@@ -67,6 +75,7 @@ class AscendSchedule : public Schedule {
   int height_of(Scope scope) const { return scope == Scope::kRow ? band_rows_ : 1; }
 
   Space space_;
+  Expr row_width_;  // If the rows are summed.
   int segment_width_;
   bool is_narrow_;  // A block is one chunk.
   int columns_;
@@ -87,6 +96,12 @@ class BlockSchedule : public AscendSchedule {
     return is_narrow_ ? in_tiles(per_task(input, columns_, band_rows_)) : input;
   }
 
+  Func produce(const Func& values) override {
+    return is_narrow_ ? stage(values) : per_chunk_ = as_one_tile_of(values, columns_);
+  }
+
+  bool keeps_blocks() const override { return is_narrow_; }
+
   Func largest_magnitude(const Func& bits, Scope scope) override {
     Func magnitudes("magnitudes");
     magnitudes(i, b, y, z) = magnitude(bits(i, b, y, z));
@@ -100,26 +115,16 @@ class BlockSchedule : public AscendSchedule {
 
   int columns_per_maximum() const override { return segment_width_; }
 
-  // Each level of a run's tree adds the even and the odd lanes of the last.
-  Func sum(const Func& terms, const std::vector<Func>& /*per_vector*/) override {
-    const int run = std::min(columns_, kRunLength);
-    std::vector<Func> levels{terms};
-    for (int width = run / 2; width >= 1; width /= 2) {
-      Func level("level");
-      level(i, b, y, z) = sum_of_neighbours(levels.back(), 2);
-      levels.push_back(level);
-    }
-    const RDom chunks(0, space_.width / columns_);
-    Func running = running_total(levels.back(), chunks, columns_ / run);
-    as_one_tile(per_task(running, 1, rows_));
-    as_one_tile(running.update().reorder(i, y, chunks.x));
-    for (size_t level = 0; level < levels.size(); level++) {
-      as_one_tile(
-          with_extents(levels[level], columns_ >> level, 1, rows_).compute_at(running, chunks.x));
-    }
-    Func total("total");
-    total(i, b, y, z) = finished_total(running, terms.outputs());
-    return total;
+  Func sum(const Func& terms, const std::vector<Func>& /*per_vector*/, int run_length) override {
+    const RunningTotal sum = sum_by_chunks(terms, space_.width, run_length);
+    per_task_.push_back(sum.running);
+    return sum.total;
+  }
+
+  Func row_sum(const Func& terms) override {
+    const RunningTotal sum = sum_by_chunks(terms, row_width_, kLongRunLength);
+    per_band_.push_back(sum.running);
+    return sum.total;
   }
 
   void apply(const Stages& stages) override {
@@ -141,10 +146,36 @@ class BlockSchedule : public AscendSchedule {
     for (const auto& [scope, func] : stages.shared) {
       as_one_tile(per_task(func, width_of(scope), height_of(scope)));
     }
+    for (const Func& func : stages.per_row) per_band_.push_back(as_one_tile_of(func, 1));
+    for (Func func : per_band_) func.compute_at(first_, band);
     for (Func func : per_task_) func.compute_at(first_, b);
+    if (per_chunk_.defined()) per_chunk_.compute_at(first_, chunk);
   }
 
  private:
+  Func as_one_tile_of(const Func& func, int width) const {
+    as_one_tile(with_extents(func, width, 1, rows_));
+    return func;
+  }
+
+  // Each level of a run's tree adds the even and the odd lanes of the last.
+  RunningTotal sum_by_chunks(const Func& terms, const Expr& width, int run_length) const {
+    std::vector<Func> levels{terms};
+    for (int nodes = kRunLength / 2; nodes >= 1; nodes /= 2) {
+      Func level("level");
+      level(i, b, y, z) = sum_of_neighbours(levels.back(), 2);
+      levels.push_back(level);
+    }
+    const RDom chunks(0, ceil_div(width, columns_));
+    RunningTotal sum =
+        running_total({levels.back(), kRunLength, chunks, columns_ / kRunLength}, run_length);
+    as_one_tile(as_one_tile_of(sum.running, 1).update().reorder(i, y, chunks.x));
+    for (size_t level = 0; level < levels.size(); level++) {
+      as_one_tile_of(levels[level], columns_ >> level).compute_at(sum.running, chunks.x);
+    }
+    return sum;
+  }
+
   static Func maximum(const std::string& name, const Expr& candidate) {
     Func largest(name);
     largest(i, b, y, z) = Halide::cast(candidate.type(), 0);
@@ -189,6 +220,9 @@ class BlockSchedule : public AscendSchedule {
     largest.update().rename(down.x, RVar(ascend::kRowLoop));
     return largest;
   }
+
+  std::vector<Func> per_band_;
+  Func per_chunk_;
 };
 
 // The parameters of a chunk's columns are worked out once, for all the strips of a band.

@@ -11,9 +11,11 @@ class MapSchedule : public CpuSchedule {
     Func first = stages.elements[0];
     cover(first, space_);
     first.split(i, vector, lane, lanes_, kWhole).vectorize(lane).never_partition(vector);
+    compute_per_row(stages);
+    produce_by_vectors(stages);
     prefetch_inputs(stages, input_ahead());
     prefetch_output(first, output_ahead());
-    choose_when_to_divide(stages);
+    if (!produced_.defined()) choose_when_to_divide(stages);
     for (Func parameters : stages.parameters) parameters.compute_at(first, b);
   }
 };

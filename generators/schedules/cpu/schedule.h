@@ -46,7 +46,12 @@ inline Func magnitudes(const Func& bits) {
 class CpuSchedule : public Schedule {
  public:
   CpuSchedule(const ScheduleRequest& request, const CpuChoices& choices)
-      : space_(request.space), choices_(choices), knobs_(request.knobs) {
+      : space_(request.space),
+        source_(request.source),
+        row_width_(request.row_width),
+        row_room_(request.size_class.row_room),
+        choices_(choices),
+        knobs_(request.knobs) {
     const int max_width = request.size_class.max_width;
     lanes_ = knobs_->get("lanes", choices.lanes, {16, 32, 64});
     if (max_width > 0) lanes_ = std::min(lanes_, max_width);
@@ -58,6 +63,9 @@ class CpuSchedule : public Schedule {
                             (request.pattern != Pattern::kColumnMap || choices.shuffles_are_cheap);
     space_.width = max_width > 0 ? max_width : round_up(space_.width, lanes_);
   }
+
+  Func produce(const Func& values) override { return produced_ = values; }
+  Func row_sum(const Func& terms) override;
 
   CpuLowering cpu_lowering() const override { return lowering_; }
 
@@ -73,11 +81,7 @@ class CpuSchedule : public Schedule {
     lowering_.prefetches.push_back({stage, buffer, distance, cache_level_});
   }
 
-  void prefetch_inputs(const Stages& stages, const Expr& distance) {
-    for (const Halide::ImageParam& input : stages.streamed) {
-      prefetch(stages.elements[0].name(), input.name(), distance);
-    }
-  }
+  void prefetch_inputs(const Stages& stages, const Expr& distance);
 
   void prefetch_output(const Func& output, const Expr& distance) {
     prefetch(output.name(), output.name(), distance);
@@ -90,6 +94,15 @@ class CpuSchedule : public Schedule {
       lowering_.divides_early = stages.elements[0].name() + ".s0.i." + vector.name();
     }
   }
+
+  // Each does nothing for an operator that has no such stage.
+  void produce_by_vectors(const Stages& stages);
+  void produce_by_groups(const Stages& stages, int group_size);
+  void compute_per_row(const Stages& stages);
+
+  // Over `width` terms. If that is a constant, a group of blocks shares the last levels.
+  Func ordered_sum(const Func& terms, const std::vector<Func>& per_vector, const Expr& width,
+                   int group_size, int run_length);
 
   // Vectors first, and across the lanes only once.
   Func row_maximum(const Func& values) {
@@ -120,14 +133,21 @@ class CpuSchedule : public Schedule {
   }
 
   Space space_;
+  Source source_;
+  Expr row_width_;
+  int row_room_;
   CpuChoices choices_;
   std::shared_ptr<Knobs> knobs_;
   int lanes_;
   int cache_level_;
   CpuLowering lowering_;
   std::string row_reader_;  // The stage in which row_maximum() reads its values.
+  Func produced_;
+  Func row_total_;
 
  private:
+  std::vector<int> level_widths(int run, int together);
+
   int ahead(const std::string& knob) const {
     return knobs_->get(knob, choices_.stream_ahead, {0, 512, 2048, 8192});
   }

@@ -81,6 +81,8 @@ class SegmentMaximumSchedule : public SegmentSchedule {
 
   void apply(const Stages& stages) override {
     const Func first = by_groups(stages, max(space_.width * group_size_, input_ahead()));
+    compute_per_row(stages);
+    produce_by_groups(stages, group_size_);
     fold_levels(first);
     for (const Scoped& shared : stages.shared) {
       per_group(shared.func, first, segments_).vectorize(i).vectorize(b);

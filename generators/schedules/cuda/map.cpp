@@ -10,10 +10,16 @@ class MapSchedule : public CudaSchedule {
  public:
   using CudaSchedule::CudaSchedule;
 
+  Func produce(const Func& values) override { return produced_ = values; }
+
   void apply(const Stages& stages) override {
     // Decoding is bound by its stores, and gains nothing from shared parameters.
     const bool decodes = input_bytes_ == 1 && size_class_.aligned;
-    const int steps = knob("steps", size_class_.max_width > 0 || decodes ? 2 : 4, {1, 2, 4});
+    // A producer's branches would keep the loads of several steps apart.
+    const int usual_steps = source_ != Source::kLoad               ? 1
+                            : size_class_.max_width > 0 || decodes ? 2
+                                                                   : 4;
+    const int steps = knob("steps", usual_steps, {1, 2, 4});
     const int iterations = knob("turns", decodes && size_class_.max_width == 0 ? 2 : 1, {1, 2, 4});
     Func first = stages.elements[0];
     const int lanes = lanes_for(stages);
@@ -23,6 +29,7 @@ class MapSchedule : public CudaSchedule {
     const Expr groups_per_block =
         ceil_div(groups, ceil_div(groups, max(most_threads / threads, 1)));
     const Expr rows = clamp(min(most_threads / (threads * groups_per_block), space_.rows), 1, 64);
+    rows_per_block_ = rows;
 
     cover(first, {threads * lanes * steps, round_up(groups, groups_per_block) * iterations,
                   round_up(space_.rows, rows), space_.batch});
@@ -35,7 +42,14 @@ class MapSchedule : public CudaSchedule {
     for (Func parameters : stages.parameters) {
       parameters.bound_extent(i, 1).compute_at(first, segment_width_ > 0 ? step : iteration);
     }
+    if (produced_.defined()) {
+      produced_.compute_at(first, step).store_in(MemoryType::Register).vectorize(i);
+      keeps_words_ = true;
+    }
   }
+
+ private:
+  Func produced_;
 };
 
 // A thread works out the parameters of a few columns, and takes them down a few rows.

@@ -14,7 +14,7 @@ class RowSumSchedule : public CudaSchedule {
         is_short_(size_class_.max_width > 0),
         lanes_(lanes_for(16 / input_bytes_)) {}
 
-  Func sum(const Func& terms, const std::vector<Func>& per_vector) override {
+  Func sum(const Func& terms, const std::vector<Func>& per_vector, int run_length) override {
     // Terms that take several steps to work out need the registers.
     shape_threads(!per_vector.empty());
     by_vector_(i, b, y, z) = sum_of_neighbours(terms, lanes_);
@@ -22,7 +22,7 @@ class RowSumSchedule : public CudaSchedule {
     spread(in_teams(by_vector_, steps_, false).unroll(step));
     Func(terms).compute_at(by_vector_, step).store_in(MemoryType::Register).vectorize(i);
     for (Func func : per_vector) func.compute_at(by_vector_, step).vectorize(i);
-    return is_short_ ? short_total() : long_total();
+    return is_short_ ? short_total() : long_total(run_length);
   }
 
   void apply(const Stages& stages) override {
@@ -52,7 +52,7 @@ class RowSumSchedule : public CudaSchedule {
       by_row(in_shared_memory(shared.func, 1, rows_));
       if (!outputs.empty()) shared.func.in().compute_at(outputs[0], thread);
     }
-    if (!stages.elements.empty() && !is_short_) prefetch_rows(stages);
+    if (!stages.elements.empty() && !is_short_) prefetch_rows(stages.streamed[0], space_.width);
     launch(outputs);
   }
 
@@ -80,13 +80,6 @@ class RowSumSchedule : public CudaSchedule {
     // Small blocks keep each other waiting least, but should be whole warps.
     rows_ =
         max(threads_knob(128) / threads_, select(threads_ % 32 != 0 && threads_ <= kThreads, 2, 1));
-  }
-
-  // The distance is a tenth of the second-level cache of an A100.
-  void prefetch_rows(const Stages& stages) {
-    const int elements = knob("ahead_kib", 4096, {0, 2048, 4096, 8192}) * 1024 / input_bytes_;
-    if (elements > 0)
-      row_prefetch_ = {stages.streamed[0], space_.rows, max(elements / space_.width, 1)};
   }
 
   // A team of threads takes neighbouring vectors, `steps` times over. Its size is a constant, and
@@ -124,7 +117,7 @@ class RowSumSchedule : public CudaSchedule {
     return copy.split(i, i, lane, 4, kWhole).vectorize(lane).unroll(i);
   }
 
-  Func long_total() {
+  Func long_total(int run_length) {
     const Expr iteration_width = threads_ * steps_ * lanes_;
     Func by_run("by_run");
     by_run(i, b, y, z) = sum_of_neighbours(out_of_step(by_run), kRunLength / lanes_);
@@ -132,15 +125,13 @@ class RowSumSchedule : public CudaSchedule {
 
     const RDom runs(0, iteration_width / kRunLength / kRunsPerStep, 0,
                     ceil_div(space_.width, iteration_width));
-    Func running = running_total(by_run, runs, kRunsPerStep);
+    auto [running, total] = running_total({by_run, kRunLength, runs, kRunsPerStep}, run_length);
     by_row(in_shared_memory(running, 1, rows_));
     running.update().reorder(runs.x, y, i, runs.y, b).gpu_threads(y, i).never_partition_all();
     // Shared memory comes out of the cache, which has to keep the rows. So these are not padded.
     for (Func func : {by_vector_, by_run}) {
       func.compute_at(running, runs.y).store_in(MemoryType::GPUShared).align_storage(i, 4);
     }
-    Func total("total");
-    total(i, b, y, z) = finished_total(running, by_run.outputs());
     return total;
   }
 

@@ -1,19 +1,32 @@
 #include "schedules/cuda/schedule.h"
 
 namespace hq::gen {
+namespace {
+
+std::unique_ptr<Schedule> for_row_maximum(const ScheduleRequest& request) {
+  const auto [max_width, row_room, aligned] = request.size_class;
+  const bool produces = request.source != Source::kLoad;
+  if (max_width == 0) {
+    return produces || row_room > 0 ? cuda::whole_row_schedule(request)
+                                    : cuda::row_maximum_schedule(request);
+  }
+  const bool is_1x128 = max_width == kTileSide && aligned && !request.encodes_nibbles;
+  // A tile of shorter rows gives each thread enough elements to pay for its addresses and barriers.
+  return produces || request.segment_width > 0 || is_1x128 ? cuda::team_schedule(request)
+                                                           : cuda::tile_schedule(request);
+}
+
+}  // namespace
 
 std::unique_ptr<Schedule> cuda_schedule(const ScheduleRequest& request) {
+  if (request.source == Source::kRow) return cuda::whole_row_schedule(request);
   switch (request.pattern) {
     case Pattern::kMap:
       return cuda::map_schedule(request);
     case Pattern::kColumnMap:
       return cuda::column_map_schedule(request);
     case Pattern::kRowMaximum:
-      if (request.segment_width > 0) return cuda::team_schedule(request);
-      // A tile of short rows gives each thread enough elements to pay for its addresses and
-      // barriers.
-      return request.size_class.max_width > 0 ? cuda::tile_schedule(request)
-                                              : cuda::row_maximum_schedule(request);
+      return for_row_maximum(request);
     case Pattern::kRowSum:
       return cuda::row_sum_schedule(request);
     case Pattern::kTile:

@@ -71,16 +71,22 @@ class CudaSchedule : public Schedule {
  public:
   explicit CudaSchedule(const ScheduleRequest& request)
       : space_(request.space),
+        source_(request.source),
         size_class_(request.size_class),
         segment_width_(request.segment_width),
         input_bytes_(request.input_bytes),
         knobs_(request.knobs) {}
 
   GpuChoices gpu_choices() const override {
-    return {knob("registers", registers_, {32, 40, 48, 56, 64, 80, 128}),
-            knob("early_addresses", early_addresses_ ? 1 : 0, {0, 1}) != 0, drops_guards_,
-            row_prefetch_, block_prefetch_};
+    return {std::min(knob("registers", registers_, {32, 40, 48, 56, 64, 80, 128}), most_registers_),
+            knob("early_addresses", early_addresses_ ? 1 : 0, {0, 1}) != 0,
+            drops_guards_,
+            keeps_words_,
+            row_prefetch_,
+            block_prefetch_};
   }
+
+  Expr rows_per_task() const override { return rows_per_block_; }
 
  protected:
   int knob(const std::string& name, int by_default, const std::vector<int>& choices) const {
@@ -105,6 +111,18 @@ class CudaSchedule : public Schedule {
     return lanes_for(16 / std::max(stages.elements[0].type().bytes(), input_bytes_));
   }
 
+  // The distance is a tenth of the second-level cache of an A100.
+  void prefetch_rows(const Halide::ImageParam& input, const Expr& width) {
+    const int elements = knob("ahead_kib", 4096, {0, 2048, 4096, 8192}) * 1024 / input_bytes_;
+    if (elements > 0) row_prefetch_ = {input, space_.rows, max(elements / width, 1)};
+  }
+
+  // A thread's `run` of neighbouring columns.
+  Func in_vectors(Func func, const Var& column, int run) const {
+    func.split(column, vector, lane, lanes_for(std::min(run, 16)), kWhole);
+    return func.vectorize(lane).unroll(vector);
+  }
+
   // Puts all outputs in the first one's launch. Each has the loops (b, down, z) outermost.
   Func launch(const std::vector<Func>& outputs) const {
     for (Func output : outputs) {
@@ -125,22 +143,27 @@ class CudaSchedule : public Schedule {
     if (index < largest_.size()) largest_[index].compute_at(user, level);
   }
 
-  Func by_rows(Func output, const Expr& width, const Expr& rows, const Expr& rows_per_block) const {
+  Func by_rows(Func output, const Expr& width, const Expr& rows, const Expr& rows_per_block) {
+    rows_per_block_ = rows_per_block;
     cover(output,
           {width, space_.blocks, ceil_div(space_.rows, rows_per_block) * rows, space_.batch});
     return output.split(y, down, member, rows, kWhole).reorder(i, member, b, down);
   }
 
   Space space_;
+  Source source_;
   SizeClass size_class_;
   int segment_width_;
   int input_bytes_;
   std::shared_ptr<Knobs> knobs_;
-  int registers_ = 64;  // Two of the largest blocks then fit on a multiprocessor.
+  int registers_ = 64;        // Two of the largest blocks then fit on a multiprocessor.
+  int most_registers_ = 255;  // With more, the largest block could not be launched.
   bool early_addresses_ = false;
   bool drops_guards_ = false;
+  bool keeps_words_ = false;
   std::optional<RowPrefetch> row_prefetch_;
   std::optional<BlockPrefetch> block_prefetch_;
+  Expr rows_per_block_;
   std::vector<Func> shared_;
   std::vector<Func> largest_;  // In the order of the shared Funcs that use them.
 };
@@ -149,6 +172,7 @@ std::unique_ptr<Schedule> map_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> column_map_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> row_maximum_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> team_schedule(const ScheduleRequest& request);
+std::unique_ptr<Schedule> whole_row_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> row_sum_schedule(const ScheduleRequest& request);
 std::unique_ptr<Schedule> tile_schedule(const ScheduleRequest& request);
 

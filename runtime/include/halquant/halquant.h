@@ -213,6 +213,7 @@ typedef struct hq_quantize_options {
   const hq_tensor* scale;        /* one f32 for the whole tensor, in place of a measured one */
   const hq_tensor* global_scale; /* one f32, which nvfp4 needs: see hq_global_scale() */
   const hq_tensor* workspace;    /* see hq_quantize_workspace() */
+  const hq_tensor* counts;       /* int32 [E]: the rows in use of each matrix of x [E, T, N] */
 } hq_quantize_options;
 
 /* Whole rows to e4m3. */
@@ -227,6 +228,7 @@ typedef struct hq_quantize_options {
    0,                            \
    NULL,                         \
    NULL,                         \
+   NULL,                         \
    NULL}
 
 /* A format with its default block and rule. With a `scale`, that block is the whole tensor. */
@@ -239,6 +241,7 @@ typedef struct hq_quantize_options {
    0.0F,                                \
    HQ_SCALES_PLAIN,                     \
    0,                                   \
+   NULL,                                \
    NULL,                                \
    NULL,                                \
    NULL}
@@ -264,7 +267,10 @@ HQ_API hq_status hq_quantize_workspace(const hq_tensor* x, const hq_quantize_opt
  *   {128, 128}   [..., ceil(M/128), ceil(N/128)]
  *
  * For e4m3 and e5m2 in blocks, the last two sizes of `scales` may be larger: the excess is padding,
- * and is written as 1.0. x may be [N], unless the block is {128, 128}. */
+ * and is written as 1.0. x may be [N], unless the block is {128, 128}.
+ *
+ * With options.counts, the block must lie inside a row. Rows from counts[e] on are neither read nor
+ * written, and nor are any rows of padding. A count outside 0 to T is clamped. */
 HQ_API hq_status hq_quantize(const hq_context* context, const hq_tensor* x,
                              const hq_quantize_options* options, const hq_tensor* codes,
                              const hq_tensor* scales);
@@ -335,7 +341,54 @@ HQ_API hq_status hq_fp8_quant_blockwise(const hq_context* context, const hq_tens
                                         const hq_tensor* codes, const hq_tensor* scales,
                                         const hq_tensor* codes_t, const hq_tensor* scales_t);
 
-/* ---- RMSNorm with quantization --------------------------------------------------------------- */
+/* ---- Quantizing the result of RMSNorm or SwiGLU ---------------------------------------------- */
+
+/* Each gives the bytes of hq_quantize() for a tensor y that it works out from x, and takes all of
+ * its options. docs/serving.md says which combinations are one kernel. The others keep y in
+ * options.workspace, which the `_workspace` functions describe as hq_quantize_workspace() does. */
+
+typedef struct hq_quantize_rms_norm_options {
+  size_t struct_size;
+  float epsilon;      /* finite and not negative */
+  float gamma_offset; /* finite; it is added to gamma */
+} hq_quantize_rms_norm_options;
+
+#define HQ_QUANTIZE_RMS_NORM_OPTIONS_INIT {sizeof(hq_quantize_rms_norm_options), 1e-6F, 0.0F}
+
+/* `y` is NULL or not, as it will be in the call. No `data` is used. */
+HQ_API hq_status hq_quantize_rms_norm_workspace(const hq_tensor* x,
+                                                const hq_quantize_options* options,
+                                                const hq_tensor* y, hq_tensor* workspace);
+
+/* x is [..., D], and hq_quantize_outputs() describes `codes` and `scales` for it. `gamma` is [D]
+ * with stride 1, in the dtype of x or f32. `residual` and `y` have the shape and dtype of x, and
+ * either may be NULL. x + residual is written over `residual`, and its norm to `y`. */
+HQ_API hq_status hq_quantize_rms_norm(const hq_context* context, const hq_tensor* x,
+                                      const hq_tensor* gamma, const hq_tensor* residual,
+                                      const hq_quantize_rms_norm_options* norm,
+                                      const hq_quantize_options* options, const hq_tensor* codes,
+                                      const hq_tensor* scales, const hq_tensor* y);
+
+typedef struct hq_quantize_swiglu_options {
+  size_t struct_size;
+  float limit;       /* positive, if there is one */
+  int32_t has_limit; /* 0 or 1 */
+} hq_quantize_swiglu_options;
+
+#define HQ_QUANTIZE_SWIGLU_OPTIONS_INIT {sizeof(hq_quantize_swiglu_options), 0.0F, 0}
+
+/* x is [..., 2H]: in each row the gates, then the ups. `codes` and `scales` are for [..., H]. */
+HQ_API hq_status hq_quantize_swiglu_outputs(const hq_tensor* x, const hq_quantize_options* options,
+                                            hq_tensor* codes, hq_tensor* scales);
+HQ_API hq_status hq_quantize_swiglu_workspace(const hq_tensor* x,
+                                              const hq_quantize_options* options,
+                                              hq_tensor* workspace);
+HQ_API hq_status hq_quantize_swiglu(const hq_context* context, const hq_tensor* x,
+                                    const hq_quantize_swiglu_options* swiglu,
+                                    const hq_quantize_options* options, const hq_tensor* codes,
+                                    const hq_tensor* scales);
+
+/* ---- RMSNorm with a static scale and offset -------------------------------------------------- */
 
 typedef struct hq_rms_norm_quant_options {
   size_t struct_size;

@@ -190,6 +190,50 @@ inline void fp8_quant_blockwise(const Context& context, const Tensor& x, const Q
                                          &out.transposed.scales));
 }
 
+struct QuantizeRmsNormOptions : hq_quantize_rms_norm_options {
+  QuantizeRmsNormOptions() : hq_quantize_rms_norm_options(HQ_QUANTIZE_RMS_NORM_OPTIONS_INIT) {}
+};
+
+inline Tensor quantize_rms_norm_workspace(const Tensor& x, const QuantizeOptions& options,
+                                          const std::optional<Tensor>& y = {}) {
+  Tensor workspace;
+  throw_if_failed(hq_quantize_rms_norm_workspace(&x, &options, y ? &*y : nullptr, &workspace));
+  return workspace;
+}
+
+inline void quantize_rms_norm(const Context& context, const Tensor& x, const Tensor& gamma,
+                              const std::optional<Tensor>& residual, const Quantized& out,
+                              const QuantizeOptions& options = {},
+                              const QuantizeRmsNormOptions& norm = {},
+                              const std::optional<Tensor>& y = {}) {
+  throw_if_failed(hq_quantize_rms_norm(&context, &x, &gamma, residual ? &*residual : nullptr, &norm,
+                                       &options, &out.codes, &out.scales, y ? &*y : nullptr));
+}
+
+struct QuantizeSwigluOptions : hq_quantize_swiglu_options {
+  QuantizeSwigluOptions() : hq_quantize_swiglu_options(HQ_QUANTIZE_SWIGLU_OPTIONS_INIT) {}
+  explicit QuantizeSwigluOptions(float wanted_limit)
+      : hq_quantize_swiglu_options{sizeof(hq_quantize_swiglu_options), wanted_limit, 1} {}
+};
+
+inline Quantized quantize_swiglu_outputs(const Tensor& x, const QuantizeOptions& options = {}) {
+  Quantized out;
+  throw_if_failed(hq_quantize_swiglu_outputs(&x, &options, &out.codes, &out.scales));
+  return out;
+}
+
+inline Tensor quantize_swiglu_workspace(const Tensor& x, const QuantizeOptions& options) {
+  Tensor workspace;
+  throw_if_failed(hq_quantize_swiglu_workspace(&x, &options, &workspace));
+  return workspace;
+}
+
+inline void quantize_swiglu(const Context& context, const Tensor& x, const Quantized& out,
+                            const QuantizeOptions& options = {},
+                            const QuantizeSwigluOptions& swiglu = {}) {
+  throw_if_failed(hq_quantize_swiglu(&context, &x, &swiglu, &options, &out.codes, &out.scales));
+}
+
 struct RmsNormOptions : hq_rms_norm_quant_options {
   RmsNormOptions() : hq_rms_norm_quant_options(HQ_RMS_NORM_QUANT_OPTIONS_INIT) {}
 };

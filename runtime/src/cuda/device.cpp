@@ -12,6 +12,8 @@ namespace {
 
 // For PTX 8.1, and for kernels that are loaded once for all contexts.
 constexpr int kLeastDriverVersion = 12010;
+// Older drivers cannot capture a dependent launch in a graph.
+constexpr int kGraphsDependFrom = 12030;
 
 struct Machine {
   std::vector<Device> devices;
@@ -43,7 +45,8 @@ Machine survey() {
     call(Entry<int*, int>("cuDeviceGet"), &handle, index);
     call(get_attribute, &major, kCapabilityMajor, handle);
     call(get_attribute, &minor, kCapabilityMinor, handle);
-    machine.devices.push_back({index, handle, major * 10 + minor});
+    machine.devices.push_back(
+        {index, handle, major * 10 + minor, major >= 9 && version >= kGraphsDependFrom});
   }
   return machine;
 }

@@ -10,6 +10,7 @@ struct Device {
   int index;
   int handle;
   int capability;  // Times ten.
+  bool has_dependent_launch;
 };
 
 // Fails with HQ_ERROR_UNAVAILABLE, and the reason, if there is no such GPU.

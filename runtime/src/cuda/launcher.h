@@ -15,6 +15,7 @@ struct Launcher {
   const Kernel& kernel;
   const Device& device;
   void* stream;
+  Variant variant;
   const char* ptx = nullptr;
   std::exception_ptr failure = nullptr;  // Generated code cannot be unwound.
 };

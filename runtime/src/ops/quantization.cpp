@@ -10,27 +10,6 @@ namespace {
 
 using kernels::Quantize;
 
-// What an MX rule adds to a maximum's bits, so that its exponent goes up where the rule says.
-int32_t exponent_carry(hq_rule rule, const DTypeInfo& codes) {
-  constexpr int32_t kMantissa = 0x7FFFFF;
-  if (rule == HQ_RULE_CEIL) return kMantissa - (std::bit_cast<int32_t>(codes.largest) & kMantissa);
-  return rule == HQ_RULE_EVEN ? 1 << (22 - codes.mantissa_bits) : 0;
-}
-
-void add_direct(Grid& grid, const QuantizedTensors& outputs, hq_block block, Quantize& arguments) {
-  const hq_tensor& scales = outputs.scales;
-  const bool packed = scales.dtype == HQ_INT32;
-  const bool counts_tiles = block == kTile && !packed;
-  arguments.codes = grid.dense(outputs.codes);
-  const OperandId id = grid.per_block(scales);
-  (packed ? arguments.packed : arguments.scales) = id;
-  grid[id].counts_tiles = counts_tiles;
-  if (packed) address_packed_bytes(grid[id], kBlockDim);
-  grid.set_extent(id, {grid.width(),
-                       {size_from_end(scales, 0) * (packed ? kScalesPerWord : 1),
-                        size_from_end(scales, 1) * (counts_tiles ? kTileSide : 1)}});
-}
-
 // Seen from x, the transposed scales have a row for each tile, and an entry for each column or
 // tile.
 void add_transposed(Grid& grid, const QuantizedTensors& outputs, hq_block block,
@@ -48,62 +27,75 @@ void add_transposed(Grid& grid, const QuantizedTensors& outputs, hq_block block,
                      scales.sizes[0] * kTileSide * (packed ? kScalesPerWord : 1), kTileSide));
 }
 
-void by_blocks(const hq_context& context, const hq_tensor& x, const Quantization& job,
-               Quantize arguments) {
-  const hq_block block = job.blocking.block;
-  const int64_t columns = size_from_end(x, 0);
-  Grid grid = block == kWholeRow ? Grid(x, columns, 1)
-                                 : Grid(x, block.columns, ceil_div(columns, block.columns));
-  arguments.x = grid.dense(x);
-  if (job.direct) add_direct(grid, *job.direct, block, arguments);
-  if (job.transposed) add_transposed(grid, *job.transposed, block, arguments);
-
+Quantize::Family family_for(const Quantization& job) {
   using enum Quantize::Family;
-  Quantize::Family family = block == kTile ? quantize_tiles : quantize_rows;
-  if (job.transposed) {
-    family = block == kTile ? quantize_tiles_and_transpose : quantize_rows_and_transpose;
-  }
-  if (family == quantize_rows) {
-    grid.merge_rows(context.device.type);
-  } else {
-    grid.merge_tiles();
-  }
-  launch(context, grid, family, x.dtype, job.blocking.format.id, arguments);
-}
-
-void by_segments(const hq_context& context, hq_tensor x, QuantizedTensors outputs,
-                 const Quantization& job, Quantize arguments) {
-  const Blocking& blocking = job.blocking;
-  Grid grid = segment_grid(blocking, x, outputs.codes, outputs.scales);
-  arguments.x = grid.dense(x);
-  arguments.global_scale = grid.shared(job.global_scale);
-  arguments.codes = grid.dense(outputs.codes);
-  arguments.scales = add_segment_scales(grid, blocking, outputs.scales);
-  if (blocking.is_swizzled()) {
-    grid.set_extent(arguments.scales,
-                    Extent::of(size_from_end(outputs.scales, 0) * blocking.block.columns,
-                               size_from_end(outputs.scales, 1), kTileSide));
-  }
-  grid.merge_rows(context.device.type);
-  launch(context, grid, Quantize::Family::quantize_segments, x.dtype, blocking.format.id,
-         arguments);
+  if (job.blocking.format.has_byte_scales()) return quantize_segments;
+  if (job.blocking.block == kTile)
+    return job.transposed ? quantize_tiles_and_transpose : quantize_tiles;
+  return job.transposed ? quantize_rows_and_transpose : quantize_rows;
 }
 
 }  // namespace
 
-void run_quantization(const hq_context& context, const hq_tensor& x, const Quantization& job) {
-  const Format& format = job.blocking.format;
-  const Quantize arguments{.divides = job.rule.divides(),
-                           .power_of_two = job.rule.is_power_of_two(),
-                           .amax_floor = job.rule.amax_floor,
-                           .scale_max = job.rule.scale_max,
-                           .exponent_carry = exponent_carry(job.rule.rule, info(format.codes)),
-                           .transposed_only = !job.direct};
-  if (job.direct && format.has_byte_scales()) {
-    by_segments(context, x, *job.direct, job, arguments);
-  } else {
-    by_blocks(context, x, job, arguments);
+int32_t exponent_carry(hq_rule rule, const DTypeInfo& codes) {
+  constexpr int32_t kMantissa = 0x7FFFFF;
+  if (rule == HQ_RULE_CEIL) return kMantissa - (std::bit_cast<int32_t>(codes.largest) & kMantissa);
+  return rule == HQ_RULE_EVEN ? 1 << (22 - codes.mantissa_bits) : 0;
+}
+
+Grid grid_for(const hq_tensor& values, const Blocking& blocking) {
+  const int64_t columns = size_from_end(values, 0);
+  if (blocking.block == kWholeRow) return {values, columns, 1};
+  const int64_t width = blocking.format.has_byte_scales() ? kTileSide : blocking.block.columns;
+  return {values, width, ceil_div(columns, width)};
+}
+
+OperandId add_scales(Grid& grid, const hq_tensor& scales, const Blocking& blocking) {
+  const int64_t columns = size_from_end(scales, 0);
+  const int64_t rows = size_from_end(scales, 1);
+  if (blocking.format.has_byte_scales()) {
+    const OperandId id = add_segment_scales(grid, blocking, scales);
+    if (blocking.is_swizzled()) {
+      grid.set_extent(id, Extent::of(columns * blocking.block.columns, rows, kTileSide));
+    }
+    return id;
   }
+  const bool packed = scales.dtype == HQ_INT32;
+  const bool counts_tiles = blocking.block == kTile && !packed;
+  const OperandId id = grid.per_block(scales);
+  grid[id].counts_tiles = counts_tiles;
+  if (packed) address_packed_bytes(grid[id], kBlockDim);
+  grid.set_extent(
+      id, {grid.width(),
+           {columns * (packed ? kScalesPerWord : 1), rows * (counts_tiles ? kTileSide : 1)}});
+  return id;
+}
+
+void run_quantization(const hq_context& context, const hq_tensor& x, const Quantization& job) {
+  const Blocking& blocking = job.blocking;
+  hq_tensor values = x;
+  std::optional<QuantizedTensors> direct = job.direct;
+  Grid grid = direct && blocking.format.has_byte_scales() && job.counts == nullptr
+                  ? segment_grid(blocking, values, direct->codes, direct->scales)
+                  : grid_for(values, blocking);
+  Quantize arguments{};
+  set_rule(arguments, job);
+  arguments.transposed_only = !direct;
+  arguments.x = grid.dense(values);
+  arguments.global_scale = grid.shared(job.global_scale);
+  arguments.counts = grid.counts(job.counts);
+  if (direct) {
+    arguments.codes = grid.dense(direct->codes);
+    (direct->scales.dtype == HQ_INT32 ? arguments.packed : arguments.scales) =
+        add_scales(grid, direct->scales, blocking);
+  }
+  if (job.transposed) add_transposed(grid, *job.transposed, blocking.block, arguments);
+  if (job.transposed || blocking.block == kTile) {
+    grid.merge_tiles();
+  } else {
+    grid.merge_rows(context.device.type);
+  }
+  launch(context, grid, family_for(job), x.dtype, blocking.format.id, arguments);
 }
 
 }  // namespace hq

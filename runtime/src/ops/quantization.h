@@ -30,6 +30,7 @@ struct Quantization {
   Blocking blocking;
   ScaleRule rule;
   const hq_tensor* global_scale = nullptr;
+  const hq_tensor* counts = nullptr;
   std::optional<QuantizedTensors> direct = {};
   std::optional<QuantizedTensors> transposed = {};
 };
@@ -37,10 +38,24 @@ struct Quantization {
 // For any block but the whole tensor.
 void run_quantization(const hq_context& context, const hq_tensor& x, const Quantization& job);
 
-// hq_quantize_outputs() and hq_quantize(), for the presets.
-void describe_quantized(const hq_tensor* x, const hq_quantize_options* options, hq_tensor* codes,
-                        hq_tensor* scales);
-void quantize(const hq_context* context, const hq_tensor* x, const hq_quantize_options* options,
-              const hq_tensor* codes, const hq_tensor* scales);
+// The rest is for every kernel that ends in a quantizer, whose `Signature` has the same fields.
+
+// What an MX rule adds to a maximum's bits, so that its exponent goes up where the rule says.
+int32_t exponent_carry(hq_rule rule, const DTypeInfo& codes);
+
+template <typename Signature>
+void set_rule(Signature& arguments, const Quantization& job) {
+  arguments.divides = job.rule.divides();
+  arguments.power_of_two = job.rule.is_power_of_two();
+  arguments.amax_floor = job.rule.amax_floor;
+  arguments.scale_max = job.rule.scale_max;
+  arguments.exponent_carry = exponent_carry(job.rule.rule, info(job.blocking.format.codes));
+}
+
+// In the blocks that the kernels for `blocking` take.
+Grid grid_for(const hq_tensor& values, const Blocking& blocking);
+
+// Adds the scales of the values as they lie, with their padding.
+OperandId add_scales(Grid& grid, const hq_tensor& scales, const Blocking& blocking);
 
 }  // namespace hq

@@ -1,9 +1,9 @@
 // hq_quantize(): its options and its checks.
+#include "ops/quantize.h"
+
 #include <bit>
 #include <cmath>
 
-#include "arguments.h"
-#include "ops/quantization.h"
 #include "ops/whole_tensor.h"
 
 namespace hq {
@@ -66,50 +66,41 @@ hq_block block_for_given_scale(const Format& format, hq_block block) {
   return kWholeTensor;
 }
 
-struct Settings {
-  hq_quantize_options options;
-  Blocking blocking;
-  ScaleRule rule;
-
-  // A measured scale's factor follows the partial maxima.
-  int64_t workspace_for(const hq_tensor& x) const {
-    return blocking.block == kWholeTensor && options.scale == nullptr ? partial_maxima(x) + 1 : 0;
-  }
-};
-
-Settings read_options(const hq_quantize_options* given) {
-  const auto options =
-      read_sized<hq_quantize_options>("options", given, HQ_QUANTIZE_OPTIONS_INIT, 40);
+Quantization read_job(const hq_quantize_options& options) {
   check_reserved("options.reserved", options.reserved);
   const Format& format = read_format("options.format", options.format);
   const hq_block block =
       options.scale != nullptr ? block_for_given_scale(format, options.block) : options.block;
-  return {options, read_blocking(format, block, options.scale_layout),
-          read_scale_rule(format, options)};
+  const Blocking blocking = read_blocking(format, block, options.scale_layout);
+  if (options.counts != nullptr && blocking.block.rows != 1) {
+    fail(HQ_ERROR_VALUE,
+         "options.counts is given; the block must then lie inside a row, and it is ",
+         blocking.block);
+  }
+  return {blocking, read_scale_rule(format, options)};
 }
 
-void quantize_whole_tensor(Arguments& arguments, const hq_tensor& x, const Settings& settings,
-                           const QuantizedTensors& outputs) {
-  if (const hq_tensor* scale = settings.options.scale) {
-    arguments.number("options.scale", scale, kF32Only);
-    run_encode(arguments.finish(), x, {scale, true, &outputs.scales}, outputs.codes);
-    return;
+const hq_tensor* read_counts(Arguments& arguments, const hq_tensor* counts,
+                             const hq_tensor& values) {
+  if (counts == nullptr) return nullptr;
+  if (values.rank != 3) {
+    fail(HQ_ERROR_VALUE, "options.counts is given; x must then have rank 3, and it has ",
+         values.rank);
   }
-  const int64_t size = settings.workspace_for(x);
-  const hq_tensor workspace =
-      arguments.workspace("options.workspace", settings.options.workspace, size);
-  const hq_tensor factor = vector_in(workspace, size - 1, 1);
-  const hq_context context = arguments.finish();
-  measure_scale(context, x, settings.rule, workspace, factor, outputs.scales);
-  run_encode(context, x, {&factor, settings.rule.divides()}, outputs.codes);
+  constexpr std::array<hq_dtype, 1> kInt32Only{HQ_INT32};
+  check_shape("options.counts", arguments.input("options.counts", counts, kInt32Only, Layout::kAny),
+              {values.sizes[0]});
+  return counts;
 }
 
 }  // namespace
 
-void describe_quantized(const hq_tensor* x, const hq_quantize_options* options, hq_tensor* codes,
-                        hq_tensor* scales) {
-  const Blocking blocking = read_options(options).blocking;
-  const hq_tensor values = read_description("x", x, kFloats);
+QuantizeCall::QuantizeCall(const hq_quantize_options* given)
+    : options_(read_sized<hq_quantize_options>("options", given, HQ_QUANTIZE_OPTIONS_INIT, 40)),
+      job_(read_job(options_)) {}
+
+void QuantizeCall::describe(const hq_tensor& values, hq_tensor* codes, hq_tensor* scales) const {
+  const Blocking& blocking = job_.blocking;
   check_values("x", values, blocking);
   require("scales", scales);
   require("codes", codes) =
@@ -117,24 +108,56 @@ void describe_quantized(const hq_tensor* x, const hq_quantize_options* options, 
   *scales = describe_scales(values, blocking);
 }
 
+// A measured scale's factor follows the partial maxima.
+int64_t QuantizeCall::workspace_for(const hq_tensor& values) const {
+  const bool measures = job_.blocking.block == kWholeTensor && options_.scale == nullptr;
+  return measures ? partial_maxima(values) + 1 : 0;
+}
+
+void QuantizeCall::read_tensors(Arguments& arguments, const hq_tensor& values,
+                                const hq_tensor* codes, const hq_tensor* scales) {
+  const Blocking& blocking = job_.blocking;
+  const Format& format = blocking.format;
+  check_values("x", values, blocking);
+  job_.global_scale = read_global_scale(arguments, format, options_.global_scale);
+  job_.counts = read_counts(arguments, options_.counts, values);
+  check_shape("codes", arguments.output("codes", codes, {&format.codes, 1}, Layout::kRows),
+              codes_shape(values, format));
+  const hq_dtype scales_dtype = format.scales_for(values.dtype);
+  arguments.output("scales", scales, {&scales_dtype, 1}, Layout::kAny);
+  job_.direct = {*codes, read_scales(*scales, scales_shape(values, blocking), blocking)};
+  if (options_.scale != nullptr) arguments.number("options.scale", options_.scale, kF32Only);
+}
+
+hq_tensor QuantizeCall::read_workspace(Arguments& arguments, int64_t size) const {
+  if (size == 0) return contiguous(HQ_F32, {}, {0});
+  return arguments.workspace("options.workspace", options_.workspace, size);
+}
+
+void QuantizeCall::run(const hq_context& context, const hq_tensor& values,
+                       const hq_tensor& workspace) const {
+  if (job_.blocking.block != kWholeTensor) return run_quantization(context, values, job_);
+  const auto& [codes, scale] = job_.direct.value();
+  if (options_.scale != nullptr)
+    return run_encode(context, values, {options_.scale, true, &scale}, codes);
+  const hq_tensor factor = vector_in(workspace, workspace_for(values) - 1, 1);
+  measure_scale(context, values, job_.rule, workspace, factor, scale);
+  run_encode(context, values, {&factor, job_.rule.divides()}, codes);
+}
+
+void describe_quantized(const hq_tensor* x, const hq_quantize_options* options, hq_tensor* codes,
+                        hq_tensor* scales) {
+  const QuantizeCall call(options);
+  call.describe(read_description("x", x, kFloats), codes, scales);
+}
+
 void quantize(const hq_context* context, const hq_tensor* x, const hq_quantize_options* options,
               const hq_tensor* codes, const hq_tensor* scales) {
-  const Settings settings = read_options(options);
-  const Blocking& blocking = settings.blocking;
-  const Format& format = blocking.format;
+  QuantizeCall call(options);
   Arguments arguments(context);
-  check_values("x", arguments.input("x", x, kFloats, Layout::kRows), blocking);
-  const hq_tensor* global_scale =
-      read_global_scale(arguments, format, settings.options.global_scale);
-  check_shape("codes", arguments.output("codes", codes, {&format.codes, 1}, Layout::kRows),
-              codes_shape(*x, format));
-  const hq_dtype scales_dtype = format.scales_for(x->dtype);
-  arguments.output("scales", scales, {&scales_dtype, 1}, Layout::kAny);
-  const QuantizedTensors outputs{*codes,
-                                 read_scales(*scales, scales_shape(*x, blocking), blocking)};
-  if (blocking.block == kWholeTensor)
-    return quantize_whole_tensor(arguments, *x, settings, outputs);
-  run_quantization(arguments.finish(), *x, {blocking, settings.rule, global_scale, outputs});
+  call.read_tensors(arguments, arguments.input("x", x, kFloats, Layout::kRows), codes, scales);
+  const hq_tensor workspace = call.read_workspace(arguments, call.workspace_for(*x));
+  call.run(arguments.finish(), *x, workspace);
 }
 
 }  // namespace hq
@@ -148,10 +171,10 @@ hq_status hq_quantize_workspace(const hq_tensor* x, const hq_quantize_options* o
                                 hq_tensor* workspace) {
   using namespace hq;
   return guarded(__func__, [&] {
-    const Settings settings = read_options(options);
+    const QuantizeCall call(options);
     const hq_tensor values = read_description("x", x, kFloats);
     require("workspace", workspace) =
-        contiguous(HQ_F32, values.device, {settings.workspace_for(values)});
+        contiguous(HQ_F32, values.device, {call.workspace_for(values)});
   });
 }
 

@@ -1,5 +1,5 @@
 // TileOPs' operator: one setting of hq_quantize(), with the scales first.
-#include "ops/quantization.h"
+#include "ops/quantize.h"
 
 namespace {
 

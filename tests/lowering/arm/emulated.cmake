@@ -1,9 +1,9 @@
 # What runs under qemu, which is some thirty times slower and cannot start a program from itself.
-set(too_slow "${shared_answers}:*Paddle*:Division.*:Leaks.*:Threads.AnyCount*")
+set(too_slow "${shared_answers}:*Paddle*:Division.*:Leaks.*:SiluProbes.*:Threads.AnyCount*")
 set(restarts_itself "TargetVariable.*:Targets.*Variable*:Rig.Dies*:Process.*")
 # Only the f16 kernels of neon_fp16 are its own, and the sweeps, goldens and random calls reach them.
-set(same_kernels *ForF32* *ForBf16* *Arguments.* Affine.* Blockwise.* Callers.* Layouts.* Quantize.*
-                 SmallBlocks.* Sums.* Threads.*)
+set(same_kernels *ForF32* *ForBf16* *Arguments.* Affine.* Blockwise.* Callers.* Counts.* Layouts.*
+                 Quantize.* SmallBlocks.* Sums.* Threads.*)
 list(TRANSFORM same_kernels APPEND /neon_fp16)
 list(JOIN same_kernels : same_kernels)
 halquant_add_tests(halquant_tests "-${too_slow}:${restarts_itself}:${same_kernels}")

@@ -1,4 +1,10 @@
 // The generated PTX, checked with no GPU.
+#include <unistd.h>
+
+#include <fstream>
+#include <set>
+
+#include "runtime/src/cuda/variants.h"
 #include "tests/lowering/ptx/rules.h"
 #include "tests/reference/parallel.h"
 #include "tests/support/fixture.h"
@@ -45,6 +51,33 @@ TEST_P(Ptx, Assembles) {
   reference::parallel_for(std::ssize(kernels), kWorthAThread, [&](int64_t i) {
     EXPECT_TRUE(ptx::assembles(*ptxas, file_of(kernels[i]))) << kernels[i];
   });
+}
+
+constexpr hq::cuda::Variant kWithEverything{.is_dependent = true, .is_counted = true};
+
+// The variants' lines are the same in all kernels, so one of each family will do.
+TEST_P(Ptx, AssemblesAsAVariant) {
+  const auto ptxas = ptx::find_ptxas();
+  if (!ptxas) GTEST_SKIP() << "there is no ptxas";
+  const std::string file = testing::TempDir() + "halquant_" + std::to_string(getpid()) + ".ptx";
+  std::set<std::string> families;
+  for (const std::string& kernel : support::kernels_of(GetParam())) {
+    const size_t input = kernel.rfind('_', kernel.rfind("_to_") - 1);
+    if (!families.insert(kernel.substr(0, input)).second) continue;
+    std::ofstream(file) << kWithEverything.apply_to(ptx::read_text(file_of(kernel)));
+    EXPECT_TRUE(ptx::assembles(*ptxas, file)) << kernel;
+  }
+  std::filesystem::remove(file);
+}
+
+// Nor may it load through the cache for constants, whose loads may pass the wait.
+TEST_P(Ptx, WaitsForTheKernelBeforeIt) {
+  for (const std::string& kernel : support::kernels_of(GetParam())) {
+    const std::string text = kWithEverything.apply_to(ptx::read_text(file_of(kernel)));
+    EXPECT_TRUE(ptx::always_waits_first(text)) << kernel;
+    const bool has_tables = kernel.find("hif8") != std::string::npos;
+    EXPECT_TRUE(has_tables || text.find(".nc.") == std::string::npos) << kernel;
+  }
 }
 
 TEST_P(Ptx, HasOneKernel) {

@@ -9,7 +9,9 @@
 #include <fstream>
 #include <initializer_list>
 #include <iterator>
+#include <map>
 #include <regex>
+#include <set>
 #include <sstream>
 #include <stdexcept>
 #include <string_view>
@@ -50,12 +52,22 @@ std::string without_division_steps(const std::string& line) {
   return line.find("division") == std::string::npos ? line : std::regex_replace(line, step, "");
 }
 
-// The generator marks a product so only if its factor is a power of two.
-std::string without_exact_products(const std::string& line) {
-  static const std::regex product(R"(\{ \.reg \.f32 exact; mov\.f32 exact, [%\w]+; )"
-                                  R"(fma\.rn\.f32 [%\w]+, [%\w]+, exact, [%\w]+; \})");
-  return line.find("exact") == std::string::npos ? line : std::regex_replace(line, product, "");
+// The generator marks a product as exact only if its factor is a power of two, as neutral if it is
+// a sum or a product alone, and as tested if a test tries every input that could go wrong.
+std::string without_marked_products(const std::string& line) {
+  static const std::regex product(
+      R"(\{ \.reg \.f32 (exact|tested); mov\.f32 \1, [%\w]+; fma\.rn\.f32 [%\w]+, [%\w]+, \1, [%\w]+; \})"
+      R"(|0x3F803F80; fma\.rn\.bf16x2 [%\w]+, [%\w]+, neutral, [%\w]+;)"
+      R"(|0x80008000; fma\.rn\.bf16x2 [%\w]+, [%\w]+, [%\w]+, neutral;)");
+  return line.find("fma") == std::string::npos ? line : std::regex_replace(line, product, "");
 }
+
+struct BasicBlock {
+  bool waits = false;  // Before any access or return.
+  bool needs_wait = false;
+  bool falls_through = true;
+  std::vector<std::string> jumps;
+};
 
 }  // namespace
 
@@ -66,10 +78,12 @@ Listing::Listing(const std::string& text) {
   int divisions = 0;
   for (std::string line; std::getline(lines, line);) {
     if (line.find("bra") != std::string::npos || line.starts_with("$L")) steps = divisions = 0;
-    if (line.find(".f32 division") != std::string::npos) steps++;
+    if (line.find(".f32 division") != std::string::npos ||
+        line.find(".f32 tested") != std::string::npos)
+      steps++;
     if (line.find("div.rn.f32") != std::string::npos) divisions++;
     divides_both_ways_ = divides_both_ways_ || (steps > 0 && divisions >= 4);
-    line = without_exact_products(without_division_steps(line.substr(0, line.find("//"))));
+    line = without_marked_products(without_division_steps(line.substr(0, line.find("//"))));
     std::ranges::replace_if(line, [](char c) { return c == '{' || c == '}' || c == ';'; }, ' ');
     std::istringstream words(line);
     for (std::string word; words >> word;) {
@@ -112,6 +126,43 @@ std::vector<std::string> Listing::contractions() const {
     return is_float(word) &&
            (is(word, {"fma", "mad"}) || (is(word, {"mul"}) && !has(word, {"rn"})));
   });
+}
+
+bool always_waits_first(const std::string& text) {
+  std::vector<BasicBlock> blocks(1);
+  std::map<std::string, size_t> labelled;
+  std::istringstream lines(text.substr(text.find(".entry")));
+  for (std::string line; std::getline(lines, line);) {
+    line = line.substr(0, line.find("//"));
+    const auto contains = [&](const char* part) { return line.find(part) != std::string::npos; };
+    if (line.starts_with("$L")) {
+      labelled[line.substr(0, line.find(':'))] = blocks.size();
+      blocks.emplace_back();
+    }
+    BasicBlock& block = blocks.back();
+    block.waits = block.waits || contains("griddepcontrol.wait");
+    const bool returns = contains("ret;");
+    if (returns || contains("ld.global") || contains("st.global")) block.needs_wait |= !block.waits;
+    const size_t label = line.find("$L");
+    if (contains("bra") && label != std::string::npos) {
+      block.jumps.push_back(line.substr(label, line.find(';', label) - label));
+    }
+    if (returns || !block.jumps.empty()) {
+      block.falls_through = contains("@");
+      blocks.emplace_back();
+    }
+  }
+  std::set<size_t> reached;
+  for (std::vector<size_t> open{0}; !open.empty();) {
+    const size_t index = open.back();
+    open.pop_back();
+    const BasicBlock& block = blocks.at(index);
+    if (block.needs_wait) return false;
+    if (block.waits || !reached.insert(index).second) continue;
+    if (block.falls_through) open.push_back(index + 1);
+    for (const std::string& jump : block.jumps) open.push_back(labelled.at(jump));
+  }
+  return true;
 }
 
 std::optional<path> find_ptxas() {

@@ -20,8 +20,8 @@ class Listing {
   // Float instructions that approximate or flush subnormals, and roots not rounded to nearest.
   std::vector<std::string> inexact_instructions() const;
 
-  // Fused multiply-adds on floats, and multiplications that ptxas may fuse with an addition. The
-  // two steps that correct a quotient are exempt: division_test.cpp proves their result exact.
+  // Fused multiply-adds on floats, and multiplications that ptxas may fuse with an addition. Those
+  // that the generator marks are exempt: the tests of division and of SiLU prove their results.
   std::vector<std::string> contractions() const;
 
   // Whether exact divisions stand beside the shortcut that should spare them, with no branch
@@ -32,6 +32,9 @@ class Listing {
   bool divides_both_ways_ = false;
   std::vector<std::string> words_;  // outside comments, such as "ld.global.v4.b32" and ".entry"
 };
+
+// Whether every path waits for the kernel before this one, ahead of any access and of its return.
+bool always_waits_first(const std::string& text);
 
 // On PATH, or where the CUDA toolkit usually is.
 std::optional<std::filesystem::path> find_ptxas();

@@ -70,6 +70,31 @@ TEST(PtxRules, AllowAFusedProductOnlyIfItIsMarkedExact) {
   };
   EXPECT_EQ(contractions("fma.rn.f32 %f3, %f1, exact, %f2;"), Words());
   EXPECT_EQ(contractions("fma.rn.f32 %f3, %f1, %f2, exact;"), Words{"fma.rn.f32"});
+  EXPECT_EQ(contractions("fma.rn.f32 %f3, %f1, tested, %f2;"), Words{"fma.rn.f32"});
+}
+
+TEST(PtxRules, AllowAFusedPairOnlyWithANeutralOperand) {
+  const auto contractions = [](const std::string& number, const std::string& operands) {
+    return Listing("mov.b32 neutral, " + number + "; fma.rn.bf16x2 %r1, %r2, " + operands)
+        .contractions();
+  };
+  EXPECT_EQ(contractions("0x3F803F80", "neutral, %r3;"), Words());
+  EXPECT_EQ(contractions("0x80008000", "%r3, neutral;"), Words());
+  EXPECT_EQ(contractions("0x3F803F80", "%r3, neutral;"), Words{"fma.rn.bf16x2"});
+}
+
+TEST(PtxRules, FindAPathThatDoesNotWait) {
+  const std::string wait = "griddepcontrol.wait;\n";
+  const std::string load = "ld.global.b32 %r1, [%rd1];\n";
+  const auto skippable = [](const std::string& code) {
+    return "@%p1 bra $L__1;\n" + code + "$L__1:\n";
+  };
+  EXPECT_TRUE(ptx::always_waits_first(kernel(wait + load)));
+  EXPECT_TRUE(ptx::always_waits_first(kernel(skippable(wait + load) + wait + load)));
+  EXPECT_FALSE(ptx::always_waits_first(kernel(load + wait)));
+  EXPECT_FALSE(ptx::always_waits_first(kernel(skippable(load) + wait)));
+  EXPECT_FALSE(ptx::always_waits_first(kernel(skippable(wait + load))));
+  EXPECT_FALSE(ptx::always_waits_first(kernel("// " + wait + load)));
 }
 
 TEST(PtxRules, FindDivisionsThatNoBranchSpares) {
