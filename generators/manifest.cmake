@@ -113,11 +113,19 @@ halquant_family(quantize_tiles_and_transpose OPERATOR quantize
                 cpu 128
                 cuda 128 128_unaligned)
 
-halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${floats} OUTPUTS ${common_formats}
+halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${halves} OUTPUTS ${common_formats}
+                ascend any
+                cpu 128 any
+                cuda 128 16384 any any_unaligned)
+halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS f32 OUTPUTS ${common_formats}
                 ascend any
                 cpu 128 any
                 cuda 128 any any_unaligned)
-halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${floats} OUTPUTS ${rare_formats}
+halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${halves} OUTPUTS ${rare_formats}
+                ascend any
+                cpu any
+                cuda 16384 any any_unaligned)
+halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS f32 OUTPUTS ${rare_formats}
                 ascend any
                 cpu any
                 cuda any any_unaligned)
@@ -145,16 +153,22 @@ halquant_family(swiglu_tensor OPERATOR swiglu INPUTS ${halves} OUTPUTS e4m3
                 cpu any
                 cuda any any_unaligned
                 cuda_sm80 any_unaligned)
-halquant_family(rms_norm_rows OPERATOR rms_norm INPUTS ${halves} OUTPUTS ${common_formats}
-                PARAMETERS epilogue=rows
-                ascend any
-                cpu any
-                cuda 16384 any_unaligned)
-halquant_family(swiglu_rows OPERATOR swiglu INPUTS ${halves} OUTPUTS ${common_formats}
-                PARAMETERS epilogue=rows
-                ascend any
-                cpu 32768 any
-                cuda 32768 any_unaligned)
+set(formats_by_row e4m3 int8)
+set(for_sm80 "cuda_sm80\;any_unaligned" "")
+foreach(format own_classes IN ZIP_LISTS formats_by_row for_sm80)
+  halquant_family(rms_norm_rows OPERATOR rms_norm INPUTS ${halves} OUTPUTS ${format}
+                  PARAMETERS epilogue=rows
+                  ascend any
+                  cpu any
+                  cuda 16384 any_unaligned
+                  ${own_classes})
+  halquant_family(swiglu_rows OPERATOR swiglu INPUTS ${halves} OUTPUTS ${format}
+                  PARAMETERS epilogue=rows
+                  ascend any
+                  cpu 32768 any
+                  cuda 32768 any_unaligned
+                  ${own_classes})
+endforeach()
 set(families blocks segments)
 set(outputs e4m3 "mxfp8\;nvfp4")
 foreach(family output IN ZIP_LISTS families outputs)

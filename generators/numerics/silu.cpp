@@ -1,5 +1,6 @@
 #include "numerics/silu.h"
 
+#include <numbers>
 #include <vector>
 
 #include "lowering/common/markers.h"
@@ -7,7 +8,9 @@
 namespace hq::gen {
 namespace {
 
-constexpr float kLog2E = 0x1.715476p0F;
+constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+// NOLINTBEGIN(modernize-use-std-numbers): the other constants are only near such numbers.
 
 // The formula of docs/operators.md. With t = n ln 2 + r, exp(t) = 2^n exp(r), and |r| < 0.35.
 Expr silu(const Codecs& codecs, const Expr& gate) {
@@ -30,30 +33,37 @@ Expr silu(const Codecs& codecs, const Expr& gate) {
 // Half the instructions, for gates of 16 bits up to this size.
 constexpr float kLargestShortGate = 80;
 
-// The polynomials for 2^r are minimax ones, nudged until every gate rounds as it does above. So
-// only a test of all gates can say whether a change here is right.
-Expr short_silu(hq_dtype dtype, const Expr& gate) {
-  const std::vector<float> coefficients =
-      dtype == HQ_BF16
-          ? std::vector{0x1.3823E2p-7F, 0x1.C9DECAp-5F, 0x1.EC03B6p-3F, 0x1.62DF74p-1F, 1.F}
-          : std::vector{0x1.7A7F9p-12F,
-                        0x1.5CCC1Ep-10F,
-                        0x1.390418p-7F,
-                        0x1.C6ADD8p-5F,
-                        0x1.EBFEDEp-3F,
-                        0x1.62E43p-1F,
-                        1.F};
-  const Expr biased = fused_multiply_add(gate, -kLog2E, kIntegerBias);
-  const Expr r = fused_multiply_add(gate, -kLog2E, kIntegerBias - biased);
-  Expr p;
-  for (const float c : coefficients) p = p.defined() ? fused_multiply_add(p, r, c) : Expr(c);
-  const Expr divisor = from_bits(to_bits(p) + (to_bits(biased) << 23)) + 1.F;
+// Minimax constants, nudged until every gate rounds as it does above. So only a test of all gates
+// can say whether a change here is right.
+struct ShortFormula {
+  std::vector<float> power_of_two;  // A polynomial, from its highest term down.
+  float root_of_two;
+};
 
-  // A reciprocal within 5% from the bits, and then within the cube of that.
-  const Expr guess = from_bits(u32(0x7EF311C7) - to_bits(divisor));
-  const Expr error = fused_multiply_add(negated(divisor), guess, 1.F);
-  const Expr reciprocal = fused_multiply_add(guess, fused_multiply_add(error, error, error), guess);
-  return corrected_quotient(gate, divisor, reciprocal);
+const ShortFormula kForBf16{{0x1.3AECE6p-7F, 0x1.CA1FE2p-5F, 0x1.EC06F6p-3F, 0x1.62DEE2p-1F, 1.F},
+                            0x1.6A116Cp0F};
+const ShortFormula kForF16{{0x1.4ABA44p-13F, 0x1.53D43Ep-10F, 0x1.3BA582p-7F, 0x1.C6C296p-5F,
+                            0x1.EBFB96p-3F, 0x1.62E41Ep-1F, 1.F},
+                           0x1.6A10BAp0F};
+
+// NOLINTEND(modernize-use-std-numbers)
+
+Expr short_silu(const ShortFormula& formula, const Expr& gate) {
+  // With -gate log2(e) = n + r, the low bits of this are n - 2.
+  const Expr biased = fused_multiply_add(gate, -kLog2E, kIntegerBias - 2);
+  const Expr r = fused_multiply_add(gate, -kLog2E, (kIntegerBias - 2) - biased);
+  Expr p;
+  for (const float c : formula.power_of_two)
+    p = p.defined() ? fused_multiply_add(p, r, c) : Expr(c);
+  const Expr quarter = from_bits(to_bits(p) + (to_bits(biased) << 23)) + 0.25F;  // Of the divisor.
+
+  // A guess from the bits, within 2% of 1 / (quarter sqrt(2)). Each of Newton's steps squares the
+  // error, and leaves out a constant factor.
+  Expr inverse = from_bits(u32(0x7EB22000) - to_bits(quarter));
+  for (const float c : {formula.root_of_two, 1.F}) {
+    inverse *= fused_multiply_add(negated(quarter), inverse, c);
+  }
+  return gate * inverse;
 }
 
 }  // namespace
@@ -61,7 +71,8 @@ Expr short_silu(hq_dtype dtype, const Expr& gate) {
 Expr narrowed_silu(const Codecs& codecs, hq_dtype dtype, const Expr& gate) {
   Expr value = silu(codecs, gate);
   if (dtype != HQ_F32 && codecs.has_multiply_add()) {
-    value = select_for_vector(abs(gate) > kLargestShortGate, value, short_silu(dtype, gate));
+    value = select_for_vector(abs(gate) > kLargestShortGate, value,
+                              short_silu(dtype == HQ_BF16 ? kForBf16 : kForF16, gate));
   }
   return codecs.encode_result(dtype, value);
 }

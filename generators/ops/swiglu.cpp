@@ -28,7 +28,7 @@ class Swiglu : public KernelGenerator<Swiglu> {
     const hq_dtype dtype = input.dtype();
     // Rounding keeps the order, so narrowing what was clamped is clamping to a narrowed limit.
     const auto limited = [&](InputTensor& tensor, const Expr& low) {
-      const Expr bits = schedule->hold(padded(tensor))(i, b, y, z);
+      const Expr bits = padded(tensor)(i, b, y, z);
       const Expr clamped = codecs().clamp(codecs().decode(dtype, bits), low, limit);
       return uniform_select(has_limit, codecs().encode_result(dtype, clamped), bits);
     };

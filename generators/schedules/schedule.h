@@ -101,9 +101,8 @@ class Schedule {
   // has its own repeat of the row's sum, which counts such runs in `i`.
   virtual int held_columns() const { return 0; }
 
-  // Has a thread hold its part of a producer's input, if it has the registers. All loads are then
-  // under way before the first branch.
-  virtual Func hold(const Func& input) { return input; }
+  // Holds a Func of a whole row so, if the schedule does that.
+  virtual Func hold(const Func& row) { return row; }
 
   // The largest magnitude() of some floats' bits. The order of a maximum does not matter, so each
   // schedule groups it in its own way.

@@ -53,7 +53,7 @@ Expr first_uniform_condition(const Expr& value) {
 Expr assuming(const Expr& condition, bool holds, const Expr& value) {
   return replace(value, [&](const Expr& part) {
     if (const auto both = as_with_by_product(part); both && ir::equal(both->wanted, condition)) {
-      const Expr own = assuming(condition, holds, both->value);
+      Expr own = assuming(condition, holds, both->value);
       if (!holds) return own;
       return also_store_if(own, both->inside, assuming(condition, true, both->by_product),
                            both->element);

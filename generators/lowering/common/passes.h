@@ -188,9 +188,6 @@ Halide::Internal::Stmt keep_halves_in_words(const Halide::Internal::Stmt& kernel
 // Replaces across_row() by shuffles within the warps, and a meeting in shared memory.
 Halide::Internal::Stmt reduce_across_rows(const Halide::Internal::Stmt& kernel);
 
-// Has every thread wait for the kernel before this one, ahead of its first access to a tensor.
-Halide::Internal::Stmt wait_for_earlier_kernel(const Halide::Internal::Stmt& kernel);
-
 // Gives each straight run of a kernel's code a version without masks, for the threads that need
 // none.
 Halide::Internal::Stmt add_interior_versions(const Halide::Internal::Stmt& kernel,

@@ -4,7 +4,7 @@
 
 #include "lowering/common/ir.h"
 #include "lowering/common/passes.h"
-#include "lowering/cuda/ptx.h"
+#include "lowering/cuda/variants.h"
 
 namespace hq::gen {
 namespace {
@@ -62,7 +62,7 @@ Stmt lower_for_cuda(const Stmt& stmt, const Expr& vectors_are_aligned, const Gpu
                                                         return Unguarding().mutate(Stmt(kernel));
                                                       }).mutate(result));
   }
-  if (counts) result = skip_unused_tasks(result, *counts, ir::Evaluate::make(go_to_next_task()));
+  if (counts) result = skip_unused_tasks(result, *counts, go_to_next_task());
   result = EachKernel([&](const ir::For* kernel) {
              return lower_kernel(kernel, vectors_are_aligned, choices, check);
            }).mutate(result);

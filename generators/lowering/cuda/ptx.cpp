@@ -1,12 +1,11 @@
 #include "lowering/cuda/ptx.h"
 
 #include <array>
-#include <regex>
 
-#include "lowering/common/ir.h"
+#include "lowering/cuda/ptx_text.h"
 #include "lowering/cuda/tables.h"
+#include "lowering/cuda/variants.h"
 #include "numerics/bits.h"
-#include "runtime/src/cuda/variants.h"
 
 namespace hq::gen {
 namespace {
@@ -77,58 +76,6 @@ constexpr std::array kInstructions{
     kJoinHalves, kAddF16, kMultiplyF16, kAddBf16,          kMultiplyBf16};
 
 constexpr int kWholeWarp = -1;
-
-// Replaces the text `start` wherever the pattern `rest` follows it. A search for the whole pattern
-// would take a tenth of a kernel's generation.
-void replace_all(std::string& ptx, const std::string& start, const std::string& rest,
-                 const std::string& replacement) {
-  size_t at = ptx.find(start);
-  if (at == std::string::npos) return;
-  const std::regex pattern(rest);
-  for (; at != std::string::npos; at = ptx.find(start, at + 1)) {
-    std::cmatch match;
-    if (std::regex_search(ptx.c_str() + at + start.size(), ptx.c_str() + ptx.size(), match, pattern,
-                          std::regex_constants::match_continuous)) {
-      ptx.replace(at, start.size() + match.length(), match.format(replacement));
-    }
-  }
-}
-
-// `$1` in the replacement is the call's argument, if it has one.
-void replace_calls(std::string& ptx, const std::string& function, const std::string& replacement) {
-  replace_all(ptx, ".extern .func", "[^;]*" + function + "[^;]*;", "");
-  replace_all(ptx, "{ // callseq",
-              R"((?:[^}]*\[param0(?:\+0)?\], (%\w+);)?[^}]*)" + function + R"([^}]*\}.*)",
-              replacement);
-}
-
-// A loop that the compilers saw would cost every launch registers and instructions.
-void add_loop_over_tasks(std::string& ptx) {
-  if (ptx.find("hq_next_task") == std::string::npos) return;
-  replace_all(ptx, "%ctaid.y", "", "%task");
-  ptx.insert(ptx.find("// %bb.0:"),
-             "\t.reg .b32 %task, %tasks;\n\tmov.u32 %task, %ctaid.y;\n$L__task:\n");
-  replace_calls(ptx, "hq_next_task",
-                std::string(cuda::kIfCounted) +
-                    " bar.sync 0; mov.u32 %tasks, %nctaid.y; add.u32 %task, %task, %tasks; bra.uni "
-                    "$$L__task;");
-}
-
-// Each wait moves to just before the first access or branch of its basic block. LLVM may have put
-// that access on either side of the call.
-void place_waits(std::string& ptx) {
-  replace_calls(ptx, "hq_wait", "hq_wait");
-  const std::string wait = "\n\t" + std::string(cuda::kIfDependent) +
-                           " griddepcontrol.wait; griddepcontrol.launch_dependents;";
-  const std::regex stop(R"(\n(\$L|// %bb|[^\n]*(\bbra\b|\bret;|\b(ld|st|prefetch)\.global)))");
-  for (size_t call = ptx.find("hq_wait"); call != std::string::npos; call = ptx.find("hq_wait")) {
-    ptx.erase(call, std::string_view("hq_wait").size());
-    const size_t block = std::max(ptx.rfind("\n$L", call) + 1, ptx.rfind("\n// %bb", call) + 1);
-    std::cmatch match;
-    std::regex_search(ptx.c_str() + block, match, stop);
-    ptx.insert(block + match.position(), wait);
-  }
-}
 
 }  // namespace
 
@@ -219,22 +166,6 @@ Expr maximum_across_lanes(Expr value, int threads) {
   return value;
 }
 
-ir::Stmt barrier() {
-  const int fence = ir::CodeGen_GPU_Dev::MemoryFenceType::Shared;
-  return ir::Evaluate::make(
-      ir::Call::make(Halide::Int(32), ir::Call::gpu_thread_barrier, {fence}, ir::Call::Intrinsic));
-}
-
-Expr wait_for_dependencies() {
-  return Halide::Internal::Call::make(Halide::Int(32), "hq_wait", {},
-                                      Halide::Internal::Call::Extern);
-}
-
-Expr go_to_next_task() {
-  return Halide::Internal::Call::make(Halide::Int(32), "hq_next_task", {},
-                                      Halide::Internal::Call::Extern);
-}
-
 Expr prefetch_to_l2(const Expr& address) {
   return Halide::Internal::Call::make(Halide::Int(32), "hq_prefetch", {address},
                                       Halide::Internal::Call::Extern);
@@ -250,8 +181,7 @@ std::string finish_ptx(std::string ptx, int sm, int registers) {
   replace_all(ptx, "mul.hi.s64", R"(\s+([%\w]+), ([%\w]+), ([%\w]+);)",
               "{ .reg .s32 l, r; cvt.s32.s64 l, $2; cvt.s32.s64 r, $3; mul.wide.s32 $1, l, r; }");
   replace_calls(ptx, "hq_prefetch", "prefetch.global.L2 [$1];");
-  place_waits(ptx);
-  add_loop_over_tasks(ptx);
+  write_variants(ptx);
   ptx.insert(ptx.find('\n', ptx.find(".address_size")) + 1, ptx_tables_for(ptx));
   // Left to itself, the assembler saves registers by issuing loads one at a time.
   ptx.insert(ptx.find("\n{", ptx.find(".entry")), "\n.maxnreg " + std::to_string(registers));

@@ -59,16 +59,6 @@ Expr maximum_across_lanes(Expr value, int threads);
 // Has the line at an int64 address fetched into the second-level cache.
 Expr prefetch_to_l2(const Expr& address);
 
-// For a thread block's shared memory.
-Halide::Internal::Stmt barrier();
-
-// Under dependent launch, waits until the kernel before this one has ended, and lets the next
-// start. In the PTX it goes as late in its straight run of code as it can.
-Expr wait_for_dependencies();
-
-// With counts, starts the kernel again as the thread block that lies one grid further down.
-Expr go_to_next_task();
-
 // The PTX of Halide's module, made ready for GPUs of compute capability `sm` and later.
 std::string finish_ptx(std::string ptx, int sm, int registers);
 

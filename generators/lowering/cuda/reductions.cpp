@@ -25,6 +25,12 @@ const Expr kThread =
 const Expr kThreads = special_register("ntid.y") * special_register("ntid.x");
 const Expr kRow = special_register("tid.z");
 
+Stmt barrier() {
+  const int fence = ir::CodeGen_GPU_Dev::MemoryFenceType::Shared;
+  return ir::Evaluate::make(
+      ir::Call::make(Halide::Int(32), ir::Call::gpu_thread_barrier, {fence}, ir::Call::Intrinsic));
+}
+
 Expr combined(const Expr& own, const Expr& other) {
   if (!own.type().is_float()) return max(own, other);
   return ir::Call::make(own.type(), ir::Call::strict_add, {own, other}, ir::Call::PureIntrinsic);

@@ -15,7 +15,6 @@
 namespace hq::gen {
 namespace {
 
-using Halide::cast;
 using Halide::Type;
 using ir::Stmt;
 using Lanes = Scalarizer::Lanes;

@@ -45,6 +45,7 @@ class MapSchedule : public CudaSchedule {
     if (produced_.defined()) {
       produced_.compute_at(first, step).store_in(MemoryType::Register).vectorize(i);
       keeps_words_ = true;
+      registers_ = 40;
     }
   }
 

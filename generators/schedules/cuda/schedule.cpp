@@ -4,13 +4,13 @@ namespace hq::gen {
 namespace {
 
 std::unique_ptr<Schedule> for_row_maximum(const ScheduleRequest& request) {
-  const auto [max_width, row_room, aligned] = request.size_class;
+  const int max_width = request.size_class.max_width;
   const bool produces = request.source != Source::kLoad;
   if (max_width == 0) {
-    return produces || row_room > 0 ? cuda::whole_row_schedule(request)
-                                    : cuda::row_maximum_schedule(request);
+    return produces ? cuda::whole_row_schedule(request) : cuda::row_maximum_schedule(request);
   }
-  const bool is_1x128 = max_width == kTileSide && aligned && !request.encodes_nibbles;
+  const bool is_1x128 =
+      max_width == kTileSide && request.size_class.aligned && !request.encodes_nibbles;
   // A tile of shorter rows gives each thread enough elements to pay for its addresses and barriers.
   return produces || request.segment_width > 0 || is_1x128 ? cuda::team_schedule(request)
                                                            : cuda::tile_schedule(request);
@@ -19,7 +19,9 @@ std::unique_ptr<Schedule> for_row_maximum(const ScheduleRequest& request) {
 }  // namespace
 
 std::unique_ptr<Schedule> cuda_schedule(const ScheduleRequest& request) {
-  if (request.source == Source::kRow) return cuda::whole_row_schedule(request);
+  if (request.source == Source::kRow || request.size_class.row_room > 0) {
+    return cuda::whole_row_schedule(request);
+  }
   switch (request.pattern) {
     case Pattern::kMap:
       return cuda::map_schedule(request);

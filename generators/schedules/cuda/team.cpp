@@ -28,8 +28,6 @@ class TeamSchedule : public CudaSchedule {
 
   Func stage(const Func& input) override { return run_in_registers_ = input; }
 
-  Func hold(const Func& input) override { return held_.emplace_back(input); }
-
   Func largest_magnitude(const Func& bits, Scope /*scope*/) override {
     const int columns = columns_per_maximum();
     const Expr own =
@@ -50,7 +48,6 @@ class TeamSchedule : public CudaSchedule {
       return each.store_in(MemoryType::Register).unroll(y);
     };
     in_vectors(per_thread(run_in_registers_, run_), i, run_);
-    for (const Func& func : held_) in_vectors(per_thread(func, run_), i, run_);
     for (const Func& func : largest_) per_thread(func, maxima).unroll(i);
     for (const Scoped& shared : stages.shared) per_thread(shared.func, maxima).unroll(i);
   }
@@ -75,7 +72,6 @@ class TeamSchedule : public CudaSchedule {
   int threads_;  // For a block.
   int rows_;     // Of threads.
   Func run_in_registers_;
-  std::vector<Func> held_;
 };
 
 }  // namespace

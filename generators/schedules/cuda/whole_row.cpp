@@ -15,7 +15,7 @@ class WholeRowSchedule : public CudaSchedule {
         has_blocks_(size_class_.max_width > 0),
         run_(holds_ ? size_class_.row_room / kMostThreads : 8),
         team_width_(segment_width_ > 0 ? segment_width_ : size_class_.max_width),
-        row_width_(request.row_width) {
+        row_width_(has_blocks_ ? request.row_width : space_.width) {
     const Expr runs = ceil_div(has_blocks_ ? space_.blocks * kTileSide : space_.width, run_);
     // As across_row() needs them, and enough for one block.
     threads_ =
@@ -30,9 +30,7 @@ class WholeRowSchedule : public CudaSchedule {
   Func stage(const Func& input) override { return values_ = input; }
   bool keeps_blocks() const override { return holds_ || has_blocks_; }
   int held_columns() const override { return holds_ ? run_ : 0; }
-  Func hold(const Func& row) override {
-    return holds_ && run_ <= 16 ? held_.emplace_back(row) : row;
-  }
+  Func hold(const Func& row) override { return holds_ ? held_.emplace_back(row) : row; }
 
   int columns_per_maximum() const override {
     return has_blocks_ ? std::min(run_, team_width_) : held_columns();
@@ -54,6 +52,11 @@ class WholeRowSchedule : public CudaSchedule {
     by_threads.compute_at(running, along.x);
     per_thread_.push_back(running);
     return total;
+  }
+
+  Func sum(const Func& terms, const std::vector<Func>& /*per_vector*/, int run_length) override {
+    if (run_length != kLongRunLength) throw std::logic_error("a whole row is summed in long runs");
+    return row_sum(terms);
   }
 
   Func largest_magnitude(const Func& bits, Scope /*scope*/) override {
@@ -81,12 +84,15 @@ class WholeRowSchedule : public CudaSchedule {
 
   void apply(const Stages& stages) override {
     if (holds_ && source_ != Source::kElements) prefetch_rows(stages.streamed[0], row_width_);
-    // With one reduction, three blocks should fit on a multiprocessor for rows of up to 8192.
-    const bool is_light = source_ == Source::kLoad || !stages.parameters.empty();
-    if (holds_ && is_light) registers_ = 40;
+    // Three blocks then fit on a multiprocessor, for rows of up to 8192.
+    const bool is_light = !has_blocks_ && source_ != Source::kElements && input_bytes_ == 2;
+    // A long epilogue would spill with as few.
+    if (holds_ && is_light)
+      registers_ = source_ == Source::kLoad && !stages.parameters.empty() ? 48 : 40;
     drops_guards_ = !stages.statistics.empty();
     const int maxima = has_blocks_ ? run_ / columns_per_maximum() : 1;
-    const Func first = in_vectors(in_threads(stages.elements[0], run_, !holds_), lane, run_);
+    const int lanes = holds_ ? lanes_knob(16) : run_;
+    const Func first = in_vectors(in_threads(stages.elements[0], run_, !holds_), lane, lanes);
     const Var& level = has_blocks_ && !holds_ ? iteration : thread;
     for (const Scoped& output : stages.statistics) {
       in_threads(output.func, maxima, level.same_as(iteration))
@@ -96,7 +102,7 @@ class WholeRowSchedule : public CudaSchedule {
     const auto per = [&](const Var& loop, const Func& func, int width) {
       return with_extents(func, width, 1, 1).compute_at(first, loop).store_in(MemoryType::Register);
     };
-    in_vectors(per(holds_ ? thread : iteration, values_, run_), i, run_);
+    if (values_.defined()) in_vectors(per(holds_ ? thread : iteration, values_, run_), i, run_);
     for (const Func& func : held_) in_vectors(per(thread, func, run_), i, run_);
     for (const auto& funcs : {per_thread_, stages.per_row, stages.parameters}) {
       for (const Func& func : funcs) per(thread, func, 1);

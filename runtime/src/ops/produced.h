@@ -39,7 +39,7 @@ class Produced {
     if (!is_fused()) call_.run(rehearsal(context), values, rest);
 
     const Quantization& job = call_.job();
-    const auto& [codes, scales] = job.direct.value();
+    const auto& [codes, scales] = call_.outputs();
     Grid grid = make_grid(sums_rows);
     add_inputs(grid, arguments);
     set_rule(arguments, job);

@@ -125,7 +125,8 @@ void QuantizeCall::read_tensors(Arguments& arguments, const hq_tensor& values,
               codes_shape(values, format));
   const hq_dtype scales_dtype = format.scales_for(values.dtype);
   arguments.output("scales", scales, {&scales_dtype, 1}, Layout::kAny);
-  job_.direct = {*codes, read_scales(*scales, scales_shape(values, blocking), blocking)};
+  outputs_ = {*codes, read_scales(*scales, scales_shape(values, blocking), blocking)};
+  job_.direct = outputs_;
   if (options_.scale != nullptr) arguments.number("options.scale", options_.scale, kF32Only);
 }
 
@@ -137,7 +138,7 @@ hq_tensor QuantizeCall::read_workspace(Arguments& arguments, int64_t size) const
 void QuantizeCall::run(const hq_context& context, const hq_tensor& values,
                        const hq_tensor& workspace) const {
   if (job_.blocking.block != kWholeTensor) return run_quantization(context, values, job_);
-  const auto& [codes, scale] = job_.direct.value();
+  const auto& [codes, scale] = outputs_;
   if (options_.scale != nullptr)
     return run_encode(context, values, {options_.scale, true, &scale}, codes);
   const hq_tensor factor = vector_in(workspace, workspace_for(values) - 1, 1);

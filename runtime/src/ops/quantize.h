@@ -27,11 +27,13 @@ class QuantizeCall {
   void run(const hq_context& context, const hq_tensor& values, const hq_tensor& workspace) const;
 
   const Quantization& job() const { return job_; }
+  const QuantizedTensors& outputs() const { return outputs_; }
   const hq_tensor* given_scale() const { return options_.scale; }
 
  private:
   hq_quantize_options options_;
   Quantization job_;
+  QuantizedTensors outputs_{};
 };
 
 // hq_quantize_outputs() and hq_quantize(), for the presets.

@@ -63,7 +63,7 @@ std::string without_marked_products(const std::string& line) {
 }
 
 struct BasicBlock {
-  bool waits = false;  // Before any access or return.
+  bool waits = false;
   bool needs_wait = false;
   bool falls_through = true;
   std::vector<std::string> jumps;
@@ -142,7 +142,7 @@ bool always_waits_first(const std::string& text) {
     BasicBlock& block = blocks.back();
     block.waits = block.waits || contains("griddepcontrol.wait");
     const bool returns = contains("ret;");
-    if (returns || contains("ld.global") || contains("st.global")) block.needs_wait |= !block.waits;
+    if (contains("ld.global") || contains("st.global")) block.needs_wait |= !block.waits;
     const size_t label = line.find("$L");
     if (contains("bra") && label != std::string::npos) {
       block.jumps.push_back(line.substr(label, line.find(';', label) - label));

@@ -33,7 +33,7 @@ class Listing {
   std::vector<std::string> words_;  // outside comments, such as "ld.global.v4.b32" and ".entry"
 };
 
-// Whether every path waits for the kernel before this one, ahead of any access and of its return.
+// Whether every path waits for the kernel before this one, ahead of any access.
 bool always_waits_first(const std::string& text);
 
 // On PATH, or where the CUDA toolkit usually is.

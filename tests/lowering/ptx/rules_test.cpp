@@ -93,7 +93,7 @@ TEST(PtxRules, FindAPathThatDoesNotWait) {
   EXPECT_TRUE(ptx::always_waits_first(kernel(skippable(wait + load) + wait + load)));
   EXPECT_FALSE(ptx::always_waits_first(kernel(load + wait)));
   EXPECT_FALSE(ptx::always_waits_first(kernel(skippable(load) + wait)));
-  EXPECT_FALSE(ptx::always_waits_first(kernel(skippable(wait + load))));
+  EXPECT_FALSE(ptx::always_waits_first(kernel(skippable(wait) + load)));
   EXPECT_FALSE(ptx::always_waits_first(kernel("// " + wait + load)));
 }
 
