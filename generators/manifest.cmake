@@ -113,19 +113,11 @@ halquant_family(quantize_tiles_and_transpose OPERATOR quantize
                 cpu 128
                 cuda 128 128_unaligned)
 
-halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${halves} OUTPUTS ${common_formats}
-                ascend any
-                cpu 128 any
-                cuda 128 16384 any any_unaligned)
-halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS f32 OUTPUTS ${common_formats}
+halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${floats} OUTPUTS ${common_formats}
                 ascend any
                 cpu 128 any
                 cuda 128 any any_unaligned)
-halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${halves} OUTPUTS ${rare_formats}
-                ascend any
-                cpu any
-                cuda 16384 any any_unaligned)
-halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS f32 OUTPUTS ${rare_formats}
+halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${floats} OUTPUTS ${rare_formats}
                 ascend any
                 cpu any
                 cuda any any_unaligned)
@@ -159,14 +151,14 @@ foreach(format own_classes IN ZIP_LISTS formats_by_row for_sm80)
   halquant_family(rms_norm_rows OPERATOR rms_norm INPUTS ${halves} OUTPUTS ${format}
                   PARAMETERS epilogue=rows
                   ascend any
-                  cpu any
+                  cpu 16384 any
                   cuda 16384 any_unaligned
                   ${own_classes})
   halquant_family(swiglu_rows OPERATOR swiglu INPUTS ${halves} OUTPUTS ${format}
                   PARAMETERS epilogue=rows
                   ascend any
                   cpu 32768 any
-                  cuda 32768 any_unaligned
+                  cuda 16384 32768 any_unaligned
                   ${own_classes})
 endforeach()
 set(families blocks segments)

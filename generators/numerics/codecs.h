@@ -31,7 +31,7 @@ class Codecs {
   Expr add(hq_dtype dtype, const Expr& left, const Expr& right) const;
   Expr multiply(hq_dtype dtype, const Expr& left, const Expr& right) const;
 
-  bool has_multiply_add() const { return hardware_.multiply_add; }
+  const Hardware& hardware() const { return hardware_; }
 
   // Whether encoding to `dtype` in software is mostly arithmetic on bytes, and not on 16 bits.
   static bool works_in_bytes(hq_dtype dtype) { return dtype == HQ_HIF8; }

@@ -10,8 +10,10 @@ struct Hardware {
   bool hif8 = false;
   bool int8 = false;
   bool rounding = false;
-  bool clamping = false;         // A minimum and a maximum that keep NaN.
-  bool multiply_add = false;     // Used only where it changes no byte.
+  bool clamping = false;      // A minimum and a maximum that keep NaN.
+  bool multiply_add = false;  // Used only where the product is exact.
+  bool fused = false;         // One for any product, which only SiLU uses.
+  bool fast_division = false;
   bool pairs = false;            // Sums and products of two f16 or bf16 at once.
   bool maskless = false;         // There are no mask registers, so a select is a blend.
   bool slow_selects = false;     // And a blend is not one step.

@@ -30,11 +30,8 @@ Expr silu(const Codecs& codecs, const Expr& gate) {
   return gate / ((p + p) * half_power + 1.F);
 }
 
-// Half the instructions, for gates of 16 bits up to this size.
-constexpr float kLargestShortGate = 80;
-
-// Minimax constants, nudged until every gate rounds as it does above. So only a test of all gates
-// can say whether a change here is right.
+// Gates of 16 bits need half the instructions. These are minimax constants, nudged until every gate
+// rounds as it does above. So only a test of all gates can say whether a change here is right.
 struct ShortFormula {
   std::vector<float> power_of_two;  // A polynomial, from its highest term down.
   float root_of_two;
@@ -48,15 +45,26 @@ const ShortFormula kForF16{{0x1.4ABA44p-13F, 0x1.53D43Ep-10F, 0x1.3BA582p-7F, 0x
 
 // NOLINTEND(modernize-use-std-numbers)
 
-Expr short_silu(const ShortFormula& formula, const Expr& gate) {
+// exp(-gate) / 4, which does not overflow.
+Expr quarter_exponential(const ShortFormula& formula, const Expr& gate) {
   // With -gate log2(e) = n + r, the low bits of this are n - 2.
   const Expr biased = fused_multiply_add(gate, -kLog2E, kIntegerBias - 2);
   const Expr r = fused_multiply_add(gate, -kLog2E, (kIntegerBias - 2) - biased);
   Expr p;
   for (const float c : formula.power_of_two)
     p = p.defined() ? fused_multiply_add(p, r, c) : Expr(c);
-  const Expr quarter = from_bits(to_bits(p) + (to_bits(biased) << 23)) + 0.25F;  // Of the divisor.
+  return from_bits(to_bits(p) + (to_bits(biased) << 23));
+}
 
+Expr silu_of_bf16(const Codecs& codecs, const Expr& gate) {
+  const Expr quarter = quarter_exponential(kForBf16, codecs.clamp(gate, -89.F, 20.F));
+  return gate / fused_multiply_add(quarter, 4.F, 1.F);
+}
+
+constexpr float kLargestUndividedGate = 80;
+
+Expr undivided_silu(const ShortFormula& formula, const Expr& gate) {
+  const Expr quarter = quarter_exponential(formula, gate) + 0.25F;  // Of the divisor.
   // A guess from the bits, within 2% of 1 / (quarter sqrt(2)). Each of Newton's steps squares the
   // error, and leaves out a constant factor.
   Expr inverse = from_bits(u32(0x7EB22000) - to_bits(quarter));
@@ -69,10 +77,11 @@ Expr short_silu(const ShortFormula& formula, const Expr& gate) {
 }  // namespace
 
 Expr narrowed_silu(const Codecs& codecs, hq_dtype dtype, const Expr& gate) {
-  Expr value = silu(codecs, gate);
-  if (dtype != HQ_F32 && codecs.has_multiply_add()) {
-    value = select_for_vector(abs(gate) > kLargestShortGate, value,
-                              short_silu(dtype == HQ_BF16 ? kForBf16 : kForF16, gate));
+  const Hardware& hardware = codecs.hardware();
+  Expr value = hardware.fused && dtype == HQ_BF16 ? silu_of_bf16(codecs, gate) : silu(codecs, gate);
+  if (hardware.fused && !hardware.fast_division && dtype != HQ_F32) {
+    value = select_for_vector(abs(gate) > kLargestUndividedGate, value,
+                              undivided_silu(dtype == HQ_BF16 ? kForBf16 : kForF16, gate));
   }
   return codecs.encode_result(dtype, value);
 }

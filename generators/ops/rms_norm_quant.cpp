@@ -26,18 +26,17 @@ class RmsNormQuant : public KernelGenerator<RmsNormQuant> {
 
   void generate() {
     const auto schedule = make_schedule(Pattern::kRowSum, space());
-    const Expr value = codecs().decode(input.dtype(), schedule->hold(padded(x))(i, b, y, z));
+    const Expr value = codecs().decode(input.dtype(), padded(x)(i, b, y, z));
     Func squares("squares");
     squares(i, b, y, z) = value * value;
     Func rstd("rstd");
     rstd(i, b, y, z) =
-        inverse_rms(schedule->sum(squares, {}, kLongRunLength)(i, b, y, z), width, epsilon);
+        inverse_rms(schedule->sum(squares, {}, kLongRunLength)(0, b, y, z), width, epsilon);
 
-    const int held = schedule->held_columns();
     const Func quantizer = read_quantizer();
     const Halide::Tuple parts(quantizer(0, b, y, z));
     const Divisor divisor(parts[kScale], division_is_slow() ? parts[kReciprocal] : Expr());
-    const Expr weighted = (value * rstd(held > 0 ? i / held : 0, b, y, z)) * per_column(gamma);
+    const Expr weighted = (value * rstd(0, b, y, z)) * per_column(gamma);
     const Expr normed = uniform_select(beta.is_present(), weighted + per_column(beta), weighted);
     const Expr scaled = divisor.divide(normed, TinyQuotients::kSignOnly) + parts[kOffset];
     Stages stages;

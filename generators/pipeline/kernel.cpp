@@ -35,6 +35,7 @@ Codecs Kernel::codecs() const {
                    .rounding = true,
                    .clamping = true,
                    .multiply_add = true,
+                   .fused = true,
                    .pairs = true,
                    .wide_lanes = true});
   }
@@ -42,6 +43,8 @@ Codecs Kernel::codecs() const {
   const bool maskless = !cpu.has_feature(Target::AVX512_Skylake);
   return Codecs({.f16 = cpu.features_any_of({Target::F16C, Target::ARMFp16}),
                  .rounding = on_arm() || cpu.has_feature(Target::SSE41),
+                 .fused = cpu.has_feature(Target::FMA),
+                 .fast_division = true,
                  .maskless = maskless,
                  .slow_selects = maskless && !on_arm()});
 }

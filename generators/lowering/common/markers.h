@@ -117,7 +117,7 @@ inline Expr exact_multiply_add(const Expr& value, float factor, const Expr& adde
   return marker(value.type(), kMultiplyAdd, {value, factor, addend});
 }
 
-// left * right + addend on a GPU, rounded once. No other target has it, so it is only for results
+// left * right + addend, rounded once. Not every target has it, so it is only for results
 // that a test shows to be the same for all inputs.
 inline Expr fused_multiply_add(const Expr& left, const Expr& right, const Expr& addend) {
   return marker(left.type(), kFusedMultiplyAdd, {left, right, addend});

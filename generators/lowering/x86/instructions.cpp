@@ -27,10 +27,20 @@ Expr as_wide_rounding(const Expr& part) {
                         {replace(call->args[0], as_wide_rounding)}, ir::Call::PureExtern);
 }
 
+// Halide has no multiply-add that must be fused. LLVM joins these scalar calls too.
+class Fusing : public ir::IRGraphMutator {
+  using IRGraphMutator::visit;
+
+  Expr visit(const ir::Call* call) override {
+    if (call->name != kFusedMultiplyAdd) return IRGraphMutator::visit(call);
+    return marker(call->type, "llvm.fma.f32", mutate_with_changes(call->args).first);
+  }
+};
+
 }  // namespace
 
 ir::Stmt tune_for_x86(const ir::Stmt& stmt, const Halide::Target& target) {
-  ir::Stmt result = replace_in_stores(stmt, as_whole_load);
+  ir::Stmt result = Fusing().mutate(replace_in_stores(stmt, as_whole_load));
   if (!target.has_feature(Halide::Target::AVX512_Skylake)) return result;
   return replace_in_stores(result, as_wide_rounding);
 }

@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "numerics/sum.h"
 #include "schedules/cuda/schedule.h"
 
@@ -16,7 +18,7 @@ class RowSumSchedule : public CudaSchedule {
 
   Func sum(const Func& terms, const std::vector<Func>& per_vector, int run_length) override {
     // Terms that take several steps to work out need the registers.
-    shape_threads(!per_vector.empty());
+    shape_threads(!per_vector.empty(), run_length);
     by_vector_(i, b, y, z) = sum_of_neighbours(terms, lanes_);
     with_extents(by_vector_, threads_ * steps_, 1, rows_);
     spread(in_teams(by_vector_, steps_, false).unroll(step));
@@ -60,7 +62,7 @@ class RowSumSchedule : public CudaSchedule {
   // Each step of the running total goes through shared memory, so it takes several runs.
   static constexpr int kRunsPerStep = 8;
 
-  void shape_threads(bool heavy) {
+  void shape_threads(bool heavy, int run_length) {
     const int steps = knob("steps", heavy ? 4 : 8, {2, 4, 8});
     early_addresses_ = heavy;
     if (is_short_) {
@@ -75,8 +77,14 @@ class RowSumSchedule : public CudaSchedule {
     steps_ = steps;
     registers_ = heavy ? 80 : 72;
     team_ = kRunsPerStep * kRunLength / (steps * lanes_);
-    threads_ = clamp(round_up(ceil_div(space_.width, steps * lanes_), team_), team_,
-                     knob("row_threads", heavy ? 128 : kMaxThreads, {128, 256, 512}));
+    int most_threads = knob("row_threads", heavy ? 128 : kMaxThreads, {128, 256, 512});
+    // An iteration is then one node of a long run's tree.
+    if (run_length > kRunLength) {
+      most_threads = std::clamp<int>(std::bit_floor<unsigned>(most_threads), team_,
+                                     run_length / (steps * lanes_));
+    }
+    longest_iteration_ = most_threads * steps * lanes_;
+    threads_ = clamp(round_up(ceil_div(space_.width, steps * lanes_), team_), team_, most_threads);
     // Small blocks keep each other waiting least, but should be whole warps.
     rows_ =
         max(threads_knob(128) / threads_, select(threads_ % 32 != 0 && threads_ <= kThreads, 2, 1));
@@ -123,13 +131,27 @@ class RowSumSchedule : public CudaSchedule {
     by_run(i, b, y, z) = sum_of_neighbours(out_of_step(by_run), kRunLength / lanes_);
     spread(with_extents(by_run, iteration_width / kRunLength, 1, rows_));
 
-    const RDom runs(0, iteration_width / kRunLength / kRunsPerStep, 0,
-                    ceil_div(space_.width, iteration_width));
-    auto [running, total] = running_total({by_run, kRunLength, runs, kRunsPerStep}, run_length);
+    const Expr groups = iteration_width / kRunLength / kRunsPerStep;
+    const Expr iterations = ceil_div(space_.width, iteration_width);
+    std::vector<Func> levels{by_vector_, by_run};
+    Nodes nodes{by_run, kRunLength, RDom(0, groups, 0, iterations), kRunsPerStep};
+    if (run_length > kRunLength) {
+      // Its tree has no chain, so a further level takes the place of the steps.
+      const int most_groups = longest_iteration_ / kRunLength / kRunsPerStep;
+      Func by_group("by_group");
+      by_group(i, b, y, z) = sum_of_neighbours(by_run, kRunsPerStep);
+      levels.push_back(spread(with_extents(by_group, groups, 1, rows_)));
+      const Expr group = i % most_groups;
+      const Expr place = i / most_groups * groups + min(group, groups - 1);
+      nodes = {defined_as("filled", select(group < groups, by_group(place, b, y, z), 0.F)),
+               kRunLength * kRunsPerStep, RDom(0, 1, 0, iterations), most_groups};
+    }
+    const RDom& runs = nodes.steps;
+    auto [running, total] = running_total(nodes, run_length);
     by_row(in_shared_memory(running, 1, rows_));
     running.update().reorder(runs.x, y, i, runs.y, b).gpu_threads(y, i).never_partition_all();
     // Shared memory comes out of the cache, which has to keep the rows. So these are not padded.
-    for (Func func : {by_vector_, by_run}) {
+    for (Func func : levels) {
       func.compute_at(running, runs.y).store_in(MemoryType::GPUShared).align_storage(i, 4);
     }
     return total;
@@ -151,6 +173,7 @@ class RowSumSchedule : public CudaSchedule {
   int lanes_;
   int steps_ = 0;  // Vectors that a thread takes in one iteration.
   int team_ = 0;
+  int longest_iteration_ = 0;
   Expr threads_;
   Expr rows_;
   Func by_vector_{"by_vector"};

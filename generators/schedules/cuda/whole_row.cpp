@@ -54,11 +54,6 @@ class WholeRowSchedule : public CudaSchedule {
     return total;
   }
 
-  Func sum(const Func& terms, const std::vector<Func>& /*per_vector*/, int run_length) override {
-    if (run_length != kLongRunLength) throw std::logic_error("a whole row is summed in long runs");
-    return row_sum(terms);
-  }
-
   Func largest_magnitude(const Func& bits, Scope /*scope*/) override {
     const int columns = keeps_blocks() ? columns_per_maximum() : run_;
     const auto largest_in = [&](const Func& func, const Expr& run) {
@@ -86,13 +81,10 @@ class WholeRowSchedule : public CudaSchedule {
     if (holds_ && source_ != Source::kElements) prefetch_rows(stages.streamed[0], row_width_);
     // Three blocks then fit on a multiprocessor, for rows of up to 8192.
     const bool is_light = !has_blocks_ && source_ != Source::kElements && input_bytes_ == 2;
-    // A long epilogue would spill with as few.
-    if (holds_ && is_light)
-      registers_ = source_ == Source::kLoad && !stages.parameters.empty() ? 48 : 40;
+    if (holds_ && is_light) registers_ = 40;
     drops_guards_ = !stages.statistics.empty();
     const int maxima = has_blocks_ ? run_ / columns_per_maximum() : 1;
-    const int lanes = holds_ ? lanes_knob(16) : run_;
-    const Func first = in_vectors(in_threads(stages.elements[0], run_, !holds_), lane, lanes);
+    const Func first = in_vectors(in_threads(stages.elements[0], run_, !holds_), lane, run_);
     const Var& level = has_blocks_ && !holds_ ? iteration : thread;
     for (const Scoped& output : stages.statistics) {
       in_threads(output.func, maxima, level.same_as(iteration))
@@ -102,7 +94,7 @@ class WholeRowSchedule : public CudaSchedule {
     const auto per = [&](const Var& loop, const Func& func, int width) {
       return with_extents(func, width, 1, 1).compute_at(first, loop).store_in(MemoryType::Register);
     };
-    if (values_.defined()) in_vectors(per(holds_ ? thread : iteration, values_, run_), i, run_);
+    in_vectors(per(holds_ ? thread : iteration, values_, run_), i, run_);
     for (const Func& func : held_) in_vectors(per(thread, func, run_), i, run_);
     for (const auto& funcs : {per_thread_, stages.per_row, stages.parameters}) {
       for (const Func& func : funcs) per(thread, func, 1);
