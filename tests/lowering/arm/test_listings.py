@@ -31,16 +31,19 @@ class Listing:
         ]
 
     def inner_loops(self):
-        """The runs of instructions that branch back to their own start, and nowhere else."""
-        run = []
+        """The code from each backward branch's target to it, unless that holds a smaller such run.
+
+        It may hold forward branches, such as those on a kernel's options.
+        """
+        spans = []
         for address, name, operands in self.instructions:
-            run.append((address, f"{name} {operands}"))
-            if not BRANCH.fullmatch(name):
-                continue
             target = re.search(r"(\w+) <", operands)
-            if target and run[0][0] <= int(target[1], 16) < address:
-                yield [line for at, line in run if at >= int(target[1], 16)]
-            run = []
+            if BRANCH.fullmatch(name) and name != "bl" and target and int(target[1], 16) < address:
+                spans.append((int(target[1], 16), address))
+        for start, end in spans:
+            if not any(start <= first and last < end for first, last in spans):
+                code = self.instructions
+                yield [f"{name} {operands}" for at, name, operands in code if start <= at <= end]
 
     def has_vector_loop(self, access):
         """Whether some inner loop is mostly vector code, and has that access."""
