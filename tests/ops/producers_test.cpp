@@ -1,4 +1,5 @@
 // quantize_rms_norm and quantize_swiglu: fused against composed, and the edges of their formulas.
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 
