@@ -73,16 +73,21 @@ struct BasicBlock {
 
 Listing::Listing(const std::string& text) {
   std::istringstream lines(text);
-  // Since the last branch. A reciprocal, or a row's mean, may be among the divisions.
+  // Since the last branch. A reciprocal, or a row's mean, may be among the divisions, and SiLU
+  // works out divisors of its own by fused steps. A shortcut is for many that share their divisor.
   int steps = 0;
-  int divisions = 0;
+  std::map<std::string, int> divisions_by;
   for (std::string line; std::getline(lines, line);) {
-    if (line.find("bra") != std::string::npos || line.starts_with("$L")) steps = divisions = 0;
-    if (line.find(".f32 division") != std::string::npos ||
-        line.find(".f32 tested") != std::string::npos)
-      steps++;
-    if (line.find("div.rn.f32") != std::string::npos) divisions++;
-    divides_both_ways_ = divides_both_ways_ || (steps > 0 && divisions >= 4);
+    const auto contains = [&](const char* part) { return line.find(part) != std::string::npos; };
+    if (contains("bra") || line.starts_with("$L")) {
+      steps = 0;
+      divisions_by.clear();
+    }
+    if (contains(".f32 division") || contains(".f32 tested")) steps++;
+    if (contains("div.rn.f32")) divisions_by[line.substr(line.rfind(','))]++;
+    for (const auto& [divisor, count] : divisions_by) {
+      divides_both_ways_ = divides_both_ways_ || (steps > 0 && count >= 4);
+    }
     line = without_marked_products(without_division_steps(line.substr(0, line.find("//"))));
     std::ranges::replace_if(line, [](char c) { return c == '{' || c == '}' || c == ';'; }, ' ');
     std::istringstream words(line);

@@ -103,6 +103,8 @@ TEST(PtxRules, FindDivisionsThatNoBranchSpares) {
   const std::string four = one + one + one + one;
   EXPECT_TRUE(Listing(step + four).divides_both_ways());
   EXPECT_TRUE(Listing(four + step).divides_both_ways());
+  EXPECT_TRUE(Listing("{ .reg .f32 tested; }\n" + four).divides_both_ways());
+  EXPECT_FALSE(Listing(step + one + one + one + "div.rn.f32 %f3, %f1, %f4;\n").divides_both_ways());
   EXPECT_FALSE(Listing(one + step).divides_both_ways());
   EXPECT_FALSE(Listing(step + "@%p1 bra $L__BB0_2;\n" + four).divides_both_ways());
   EXPECT_FALSE(Listing(four + "$L__BB0_2:\n" + step).divides_both_ways());
