@@ -80,8 +80,8 @@ class RowSumSchedule : public CudaSchedule {
     int most_threads = knob("row_threads", heavy ? 128 : kMaxThreads, {128, 256, 512});
     // An iteration is then one node of a long run's tree.
     if (run_length > kRunLength) {
-      most_threads = std::clamp<int>(std::bit_floor<unsigned>(most_threads), team_,
-                                     run_length / (steps * lanes_));
+      const int power_of_two = static_cast<int>(std::bit_floor<unsigned>(most_threads));
+      most_threads = std::clamp(power_of_two, team_, run_length / (steps * lanes_));
     }
     longest_iteration_ = most_threads * steps * lanes_;
     threads_ = clamp(round_up(ceil_div(space_.width, steps * lanes_), team_), team_, most_threads);

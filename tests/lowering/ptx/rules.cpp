@@ -84,7 +84,7 @@ Listing::Listing(const std::string& text) {
       divisions_by.clear();
     }
     if (contains(".f32 division") || contains(".f32 tested")) steps++;
-    if (contains("div.rn.f32")) divisions_by[line.substr(line.rfind(','))]++;
+    if (contains("div.rn.f32")) divisions_by[line.substr(line.rfind(',') + 1)]++;
     for (const auto& [divisor, count] : divisions_by) {
       divides_both_ways_ = divides_both_ways_ || (steps > 0 && count >= 4);
     }
