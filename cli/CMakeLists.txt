@@ -15,14 +15,18 @@ set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/built_in_table.cpp"
 
 # Everything but the command line, so that the tests can link it.
 add_library(halquant_cli_core STATIC
-  checkpoint/checkpoint.cpp checkpoint/index.cpp checkpoint/other_files.cpp
-  checkpoint/output_folder.cpp checkpoint/safetensors.cpp checkpoint/shard_writer.cpp
+  checkpoint/checkpoint.cpp checkpoint/other_files.cpp checkpoint/output_folder.cpp
+  checkpoint/safetensors.cpp
   commands/check.cpp commands/compare.cpp commands/dequantize.cpp commands/goldens.cpp
-  commands/info.cpp commands/quantize.cpp conversion/bands.cpp conversion/conversion.cpp
-  conversion/plan.cpp conversion/workers.cpp families/family.cpp families/recognition.cpp
-  families/table.cpp io/files.cpp io/interrupt.cpp io/json.cpp io/permissions.cpp io/text.cpp
-  report/progress.cpp report/report.cpp schemes/band_quantizer.cpp schemes/fp8_reader.cpp
-  schemes/skip_lists.cpp schemes/values.cpp
+  commands/info.cpp commands/quantize.cpp
+  conversion/band_quantizer.cpp conversion/bands.cpp conversion/conversion.cpp
+  conversion/experts.cpp conversion/index.cpp conversion/joins.cpp conversion/plan.cpp
+  conversion/recipe.cpp conversion/shard_writer.cpp conversion/step.cpp conversion/workers.cpp
+  families/family.cpp families/recognition.cpp families/table.cpp
+  io/files.cpp io/interrupt.cpp io/json.cpp io/permissions.cpp io/text.cpp
+  reading/band_reader.cpp reading/encodings.cpp reading/source.cpp reading/values.cpp
+  report/progress.cpp report/quantization.cpp report/report.cpp
+  schemes/compressed_tensors.cpp schemes/scheme.cpp schemes/skip_lists.cpp
   "${CMAKE_CURRENT_BINARY_DIR}/built_in_goldens.cpp"
   "${CMAKE_CURRENT_BINARY_DIR}/built_in_table.cpp")
 target_link_libraries(halquant_cli_core
@@ -37,4 +41,4 @@ target_link_libraries(halquant_cli PRIVATE halquant_cli_core CLI11::CLI11)
 foreach(target halquant_cli_core halquant_cli)
   target_compile_options(${target} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
 endforeach()
-set_source_files_properties(schemes/values.cpp families/table.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(reading/values.cpp families/table.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -11,8 +11,10 @@
 #include "cli/commands/commands.h"
 #include "cli/failure.h"
 #include "cli/io/interrupt.h"
+#include "cli/io/text.h"
 #include "cli/report/json_report.h"
 #include "cli/report/progress.h"
+#include "cli/schemes/scheme.h"
 
 namespace {
 
@@ -28,10 +30,12 @@ constexpr const char* kFooter = R"(Examples:
 HALQUANT_TARGET forces one of the targets that `halquant info` lists.
 
 Exit codes: 0 success, 1 unexpected failure, 2 wrong command line, 3 bad input file,
-4 weights that cannot be converted, 5 output not written, 6 target cannot run, 7 mismatch.)";
+4 weights that cannot be converted, 5 output not written, 6 target cannot run, 7 mismatch,
+8 packages missing.)";
 
 constexpr const char* kQuantizeFooter = R"(Examples:
   halquant quantize Qwen3-8B Qwen3-8B-FP8
+  halquant quantize Qwen3-8B Qwen3-8B-int4 --scheme int4
   halquant quantize Qwen3-8B --dry-run
   halquant quantize Qwen3-8B Qwen3-8B-FP8 --skip layers.0 --skip 'layers.3[45].mlp'
   halquant quantize Qwen3-8B Qwen3-8B-FP8 --skip '*_attn'
@@ -50,18 +54,22 @@ constexpr const char* kCompareFooter = R"(Examples:
   halquant compare Qwen3-8B Qwen3-8B-FP8 | head
   halquant compare a.safetensors b.safetensors --json
 
-The error is the RMS of B - A over the RMS of A. FP8 tensors count with their scales applied.)";
+The error is the RMS of B - A over the RMS of A. Quantized tensors count with their scales applied.)";
+
+CLI::Validator not_empty(const std::string& what) {
+  return {
+      [what](const std::string& text) { return text.empty() ? "the " + what + " is empty" : ""; },
+      ""};
+}
 
 // Through a string: CLI11 would read a std::filesystem::path only up to its first space.
 CLI::Option* add_path(CLI::App& command, const char* name, std::filesystem::path& path,
                       const char* help) {
-  const CLI::Validator not_empty(
-      [](const std::string& text) { return text.empty() ? "the path is empty" : ""; }, "");
   return command
       .add_option_function<std::string>(
           name, [&path](const std::string& text) { path = text; }, help)
       ->type_name("PATH")
-      ->check(not_empty);
+      ->check(not_empty("path"));
 }
 
 void add_common_flags(CLI::App& command, Request& request) {
@@ -89,9 +97,20 @@ CLI::App& add_conversion(CLI::App& app, const char* name, const char* summary, R
 }
 
 void add_commands(CLI::App& app, Request& request) {
-  CLI::App& quantize =
-      add_conversion(app, "quantize", "Convert a model's weight matrices to block FP8", request,
-                     cli::run_quantize);
+  CLI::App& quantize = add_conversion(app, "quantize", "Quantize a model's weight matrices",
+                                      request, cli::run_quantize);
+  quantize
+      .add_option("--scheme", request.scheme,
+                  cli::listed_text(cli::scheme_names(), "or") + "; by default " +
+                      cli::kUsualScheme + ", or " + cli::kSchemeForAnyShape +
+                      " if that would convert little")
+      ->type_name("NAME")
+      ->check(not_empty("name"));
+  quantize
+      .add_option("--group-size", request.group_size,
+                  "For int4: 32, 64 or 128; by default the largest that fits every layer")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1 << 20).description(""));
   quantize
       .add_option("--skip", request.skip,
                   "Also keep the layers with this as whole dotted parts of their name; repeatable")
@@ -104,11 +123,12 @@ void add_commands(CLI::App& app, Request& request) {
   add_path(quantize, "--family-table", request.family_table,
            "Use this table of families in place of the built-in one");
   quantize.add_flag("--convert-ragged", request.convert_ragged,
-                    "Also convert layers with a side that is no multiple of 128");
-  quantize.add_flag("--pow2-scales", request.pow2_scales, "Make the scales powers of two (ue8m0)");
+                    "For fp8-block: also convert layers with a side that is no multiple of 128");
+  quantize.add_flag("--pow2-scales", request.pow2_scales,
+                    "For fp8-block: make the scales powers of two (ue8m0)");
   quantize.footer(kQuantizeFooter);
 
-  add_conversion(app, "dequantize", "Convert an FP8 model back to bf16", request,
+  add_conversion(app, "dequantize", "Convert a quantized model back to bf16", request,
                  cli::run_dequantize)
       .footer(kDequantizeFooter);
 
@@ -119,6 +139,15 @@ void add_commands(CLI::App& app, Request& request) {
   add_path(compare, "B", request.output, "The one to measure against it")->required();
   add_common_flags(compare, request);
   compare.footer(kCompareFooter)->callback([&request] { cli::run_compare(request); });
+
+  // The Python package's command answers to this name itself, and hands the others on.
+  app.add_subcommand("evaluate", "Measure how far two models' predictions are apart")
+      ->allow_extras()
+      ->callback([] {
+        throw cli::Failure(ExitCode::kUsage,
+                           "evaluate runs the models in transformers, so it is part of the Python "
+                           "package's command: pip install 'halquant[evaluate]'");
+      });
 
   app.add_subcommand("info", "Print the targets built in and the one in use")
       ->callback(cli::run_info);

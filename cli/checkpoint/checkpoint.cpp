@@ -4,7 +4,6 @@
 #include <set>
 #include <utility>
 
-#include "cli/checkpoint/tensor_kinds.h"
 #include "cli/io/json.h"
 #include "cli/io/text.h"
 
@@ -133,7 +132,7 @@ void Checkpoint::add_side_files(const std::set<std::string>& shards) {
   std::set<std::string> known;
   for (const Shard& shard : shards_) {
     for (const safetensors::Entry& entry : shard.header.tensors) {
-      known.insert({entry.name, scales_name(entry.name)});
+      known.insert({entry.name, entry.name + "_scale_inv"});
     }
   }
   const auto is_known = [&](const safetensors::Entry& entry) { return known.contains(entry.name); };

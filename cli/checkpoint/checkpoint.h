@@ -57,7 +57,7 @@ class Checkpoint {
 
   // Whether it is in a side file, and an earlier file has a tensor of its name.
   bool is_duplicate(const StoredTensor& tensor) const {
-    return find(tensor.entry->name) != &tensor;
+    return find(tensor.entry->name)->entry != tensor.entry;
   }
 
   // The safetensors files at the top of the folder that only repeat the shards' tensors.

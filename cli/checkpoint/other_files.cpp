@@ -13,10 +13,11 @@ namespace fs = std::filesystem;
 
 bool is_left_out(const std::string& name) {
   if (name.find('/') != std::string::npos) return false;
-  return matches_any(name, {".git", ".cache", "lost+found", kStagingName,
-                            "model.safetensors.index*.json", "consolidated*.safetensors*",
-                            "consolidated*.pth", "pytorch_model*.bin", "pytorch_model*.index*.json",
-                            "tf_model*.h5*", "flax_model*.msgpack*", "rust_model.ot"});
+  return matches_any(
+      name, {".git", ".cache", "lost+found", kStagingName, "model.safetensors.index*.json",
+             "consolidated*.safetensors*", "consolidated*.pth", "pytorch_model*.bin",
+             "pytorch_model*.index*.json", "tf_model*.h5*", "flax_model*.msgpack*", "rust_model.ot",
+             "hf_quant_config.json"});
 }
 
 class Walker {

@@ -67,6 +67,13 @@ bool create_private_folder(const fs::path& path) {
 
 }  // namespace
 
+std::string unfinished_settings(const fs::path& folder) try {
+  return std::string(
+      json::find(json::read_object(InputFile(folder / kStagingName / kStateName)), "settings"));
+} catch (const Failure&) {
+  return "";
+}
+
 std::vector<fs::path> files_replaced(const fs::path& folder,
                                      const std::vector<std::string>& names) try {
   if (!fs::is_directory(folder)) return {};

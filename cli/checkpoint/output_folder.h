@@ -67,6 +67,9 @@ class OutputFolder {
   std::map<std::string, std::string> finished_;  // fingerprints, by staged name
 };
 
+// Those of the run that `folder` holds unfinished; empty if there is none, or none to be read.
+std::string unfinished_settings(const std::filesystem::path& folder);
+
 // The files in `folder` that writing `names` there replaces or removes.
 std::vector<std::filesystem::path> files_replaced(const std::filesystem::path& folder,
                                                   const std::vector<std::string>& names);

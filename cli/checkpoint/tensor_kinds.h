@@ -8,6 +8,7 @@
 
 #include "cli/checkpoint/names.h"
 #include "cli/checkpoint/safetensors.h"
+#include "runtime/src/formats.h"
 
 namespace cli {
 
@@ -19,6 +20,10 @@ inline hq_dtype float_dtype(const safetensors::Entry& tensor) {
   if (tensor.dtype == "F16") return HQ_F16;
   if (tensor.dtype == "BF16") return HQ_BF16;
   return kNoFloat;
+}
+
+inline const char* stored_dtype(hq_dtype dtype) {
+  return dtype == HQ_F32 ? "F32" : dtype == HQ_F16 ? "F16" : "BF16";
 }
 
 // A module's `weight`, or the stacked weights of its experts.
@@ -43,14 +48,19 @@ inline bool is_quantized(const safetensors::Entry& tensor) {
   const std::string& dtype = tensor.dtype;
   if (dtype.starts_with("F8_") || dtype.starts_with("F6_") || dtype == "F4") return true;
   if (is_weight(tensor) && (dtype == "I8" || dtype == "U8")) return true;
-  const std::string_view leaf = leaf_of(tensor.name);
-  return leaf == "weight_scale_inv" || leaf == "weight_scale" || leaf == "weight_packed" ||
-         leaf == "qweight";
+  return matches_any(std::string(leaf_of(tensor.name)),
+                     {"weight_scale", "weight_scale_inv", "weight_scale_2", "weight_global_scale",
+                      "weight_packed", "qweight"});
 }
 
-// The name of the scales that go with a converted weight.
-inline std::string scales_name(const std::string& weight_name) {
-  return weight_name + "_scale_inv";
+// gpt-oss's stacked experts in MXFP4, [experts, out, in / 32, 16].
+inline constexpr std::string_view kBlocksEnding = "_blocks";
+inline bool is_in_blocks(const safetensors::Entry& tensor) {
+  return tensor.name.ends_with(kBlocksEnding) && tensor.dtype == "U8" && tensor.shape.size() == 4;
+}
+
+inline bool has_4_bit_codes(hq_format format) {
+  return hq::info(hq::find_format(format)->codes).bits == 4;
 }
 
 }  // namespace cli

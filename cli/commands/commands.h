@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -12,6 +13,8 @@ namespace cli {
 struct Request {
   std::filesystem::path input;   // for `compare`, A
   std::filesystem::path output;  // for `compare`, B
+  std::string scheme;
+  uint64_t group_size = 0;
   std::vector<std::string> skip;
   std::string family;
   std::filesystem::path family_table;

@@ -8,17 +8,17 @@
 #include "cli/checkpoint/tensor_kinds.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/target.h"
+#include "cli/conversion/experts.h"
 #include "cli/conversion/workers.h"
+#include "cli/families/recognition.h"
 #include "cli/io/text.h"
+#include "cli/reading/band_reader.h"
+#include "cli/reading/values.h"
 #include "cli/report/json_report.h"
 #include "cli/report/progress.h"
-#include "cli/schemes/fp8_reader.h"
-#include "cli/schemes/values.h"
 
 namespace cli {
 namespace {
-
-using safetensors::Entry;
 
 // Why a tensor has no error. The ids are for JSON: never change one.
 constexpr Reason kOnlyInA{"only_in_a", "only in A"};
@@ -28,18 +28,22 @@ constexpr Reason kDtypesDiffer{"dtypes_differ", "the dtypes cannot be compared"}
 constexpr Reason kBytesDiffer{"bytes_differ", "the bytes differ"};
 constexpr Reason kNotFinite{"not_finite", "a NaN or an infinity on one side"};
 
-bool has_values(const Step& step) {
-  return step.action == Action::kDequantize || float_dtype(*step.source.entry) != kNoFloat;
-}
+struct Tensor {
+  const Source* source;
+  Values values;
+
+  bool has_values() const { return source->dtype() != kNoFloat; }
+  const std::string& dtype() const { return source->stored.entry->dtype; }
+};
 
 // The tensors of one name.
 struct Pair {
-  const Step* a = nullptr;
-  const Step* b = nullptr;
+  const Tensor* a = nullptr;
+  const Tensor* b = nullptr;
   const Reason* mismatch = nullptr;
   Difference difference = {};
 
-  const Entry& entry() const { return *(a != nullptr ? a : b)->source.entry; }
+  const Values& values() const { return (a != nullptr ? a : b)->values; }
 
   double error() const {
     return mismatch != nullptr ? std::numeric_limits<double>::infinity()
@@ -47,94 +51,116 @@ struct Pair {
   }
 };
 
+// Stacked experts are split if the other checkpoint has a layer for each.
+std::vector<Tensor> tensors_of(const Checkpoint& checkpoint, std::span<const Source> sources,
+                               const Checkpoint& other) {
+  std::optional<Family> family = declared_family(checkpoint);
+  if (!family) family = declared_family(other);
+  const auto other_has = [&](const std::string& weight) {
+    return other.find(weight) != nullptr || other.find(weight + "_packed") != nullptr;
+  };
+  std::vector<Tensor> tensors;
+  for (const Source& source : sources) {
+    if (source.is_companion) continue;
+    Values values = Values::of(source);
+    const std::optional<StackedExperts> stacked =
+        family && source.dtype() != kNoFloat
+            ? StackedExperts::find(checkpoint, *family, values.name)
+            : std::nullopt;
+    if (stacked && other_has(stacked->layer_name(0, 0))) {
+      for (Values& layer : stacked->split(values)) tensors.push_back({&source, std::move(layer)});
+    } else {
+      tensors.push_back({&source, std::move(values)});
+    }
+  }
+  return tensors;
+}
+
 const Reason* mismatch_of(const Pair& pair) {
   if (pair.b == nullptr) return &kOnlyInA;
   if (pair.a == nullptr) return &kOnlyInB;
-  const Entry& a = *pair.a->source.entry;
-  const Entry& b = *pair.b->source.entry;
-  if (a.shape != b.shape) return &kShapesDiffer;
-  return a.dtype == b.dtype || (has_values(*pair.a) && has_values(*pair.b)) ? nullptr
-                                                                            : &kDtypesDiffer;
+  if (pair.a->values.shape != pair.b->values.shape) return &kShapesDiffer;
+  const bool are_comparable = pair.a->has_values() || pair.b->has_values()
+                                  ? pair.a->has_values() && pair.b->has_values()
+                                  : pair.a->dtype() == pair.b->dtype();
+  return are_comparable ? nullptr : &kDtypesDiffer;
 }
 
 // In the order of A's bytes.
-std::vector<Pair> pair_up(const std::vector<Step>& a, const std::vector<Step>& b) {
+std::vector<Pair> pair_up(const std::vector<Tensor>& a, const std::vector<Tensor>& b) {
   std::vector<Pair> pairs;
   std::unordered_map<std::string_view, size_t> positions;
-  for (const auto& [steps, side] : {std::pair(&a, &Pair::a), std::pair(&b, &Pair::b)}) {
-    for (const Step& step : *steps) {
-      if (step.action == Action::kDrop) continue;
-      const auto [position, is_new] = positions.emplace(step.source.entry->name, pairs.size());
+  for (const auto& [tensors, side] : {std::pair(&a, &Pair::a), std::pair(&b, &Pair::b)}) {
+    for (const Tensor& tensor : *tensors) {
+      const auto [position, is_new] = positions.emplace(tensor.values.name, pairs.size());
       if (is_new) pairs.emplace_back();
-      const Step*& paired = pairs[position->second].*side;
-      if (paired == nullptr) paired = &step;  // a side file may repeat a name
+      const Tensor*& paired = pairs[position->second].*side;
+      if (paired == nullptr) paired = &tensor;  // a side file may repeat a name
     }
   }
   for (Pair& pair : pairs) pair.mismatch = mismatch_of(pair);
   return pairs;
 }
 
-Matrix matrix_of(const Step& step) {
-  const Entry& entry = *step.source.entry;
-  return has_values(step) ? Matrix::of(entry) : Matrix::of_bytes(entry.offset, entry.bytes);
-}
-
 // One thread's buffers for one checkpoint.
-class Side {
- public:
-  static constexpr uint64_t kBufferBytes = 6'000'000;
+struct Side {
+  static constexpr uint64_t kMostBytesPerElement = 7;
 
-  std::span<const std::byte> bytes(const OpenShards& shards, const Step& step, const Band& band) {
-    const Matrix matrix = matrix_of(step);
-    const std::span stored = stored_.take(matrix.bytes_of(band));
-    matrix.read(shards[*step.source.shard], band, stored);
-    return stored;
+  std::span<const float> values(const OpenShards& shards, const Tile& band) {
+    return widen(reader.read(shards, band, HQ_F32),
+                 band.source->encoding ? HQ_F32 : band.source->dtype(), widened);
   }
 
-  std::span<const float> values(const OpenShards& shards, const Step& step, const Band& band) {
-    if (step.action == Action::kDequantize) {
-      return widen(dequantizer_.read(shards, step, band, HQ_F32), HQ_F32, widened_);
-    }
-    return widen(bytes(shards, step, band), float_dtype(*step.source.entry), widened_);
-  }
-
- private:
-  BandDequantizer dequantizer_;
-  Scratch stored_;
-  Scratch widened_;
+  BandReader reader;
+  Scratch widened;
 };
 
+struct Job {
+  Pair* pair;
+  Tile a;
+  Tile b;
+  Difference difference = {};
+};
+
+void add_jobs(Pair& pair, std::vector<Job>& jobs) {
+  for (const Tile& a : pair.a->values.tiles) {
+    for (const Tile& b : pair.b->values.tiles) {
+      const Band both = a.place.overlap(b.place);
+      if (both.elements() == 0) continue;
+      for (const Tile& band : (a.transposed ? a : b).part(both).bands())
+        jobs.push_back({&pair, a.part(band.place), b.part(band.place)});
+    }
+  }
+}
+
 void measure(std::span<Pair* const> pairs, size_t threads, Progress& progress) {
-  struct Job {
-    Pair* pair;
-    Band band;
-    Difference difference = {};
-  };
   OpenShards shards;
   std::vector<Job> jobs;
   for (Pair* pair : pairs) {
-    open_shards_of(*pair->a, shards);
-    open_shards_of(*pair->b, shards);
-    for (const Band& band : matrix_of(*pair->a).bands()) jobs.push_back({pair, band});
+    open_shards_of(*pair->a->source, shards);
+    open_shards_of(*pair->b->source, shards);
+    add_jobs(*pair, jobs);
   }
-  std::vector<std::pair<Side, Side>> workers(worker_count(threads, 2 * Side::kBufferBytes));
+  uint64_t largest_band = 0;
+  for (const Job& job : jobs) largest_band = std::max(largest_band, job.a.place.elements());
+  std::vector<std::pair<Side, Side>> workers(
+      worker_count(threads, 2 * Side::kMostBytesPerElement * largest_band));
   run_jobs(workers.size(), jobs.size(), [&](size_t worker, size_t index) {
     auto& [first, second] = workers[worker];
-    auto& [pair, band, difference] = jobs[index];
-    if (has_values(*pair->a)) {
-      difference = Difference::between(first.values(shards, *pair->a, band),
-                                       second.values(shards, *pair->b, band));
+    auto& [pair, a, b, difference] = jobs[index];
+    if (pair->a->has_values()) {
+      difference = Difference::between(first.values(shards, a), second.values(shards, b));
     } else {
-      difference.incomparable = !std::ranges::equal(first.bytes(shards, *pair->a, band),
-                                                    second.bytes(shards, *pair->b, band));
+      difference.incomparable =
+          !std::ranges::equal(first.reader.read(shards, a), second.reader.read(shards, b));
     }
-    progress.advance(matrix_of(*pair->a).bytes_of(band));
+    progress.advance(a.stored_bytes());
   });
   shards.check_unchanged();
   for (const Job& job : jobs) job.pair->difference += job.difference;
   for (Pair* pair : pairs) {
     if (pair->difference.incomparable)
-      pair->mismatch = has_values(*pair->a) ? &kNotFinite : &kBytesDiffer;
+      pair->mismatch = pair->a->has_values() ? &kNotFinite : &kBytesDiffer;
   }
 }
 
@@ -143,8 +169,8 @@ void measure_all(std::vector<Pair>& pairs, size_t threads) {
   uint64_t total_bytes = 0;
   for (Pair& pair : pairs) {
     if (pair.mismatch != nullptr) continue;
-    by_shard[pair.a->source.shard].push_back(&pair);
-    total_bytes += pair.entry().bytes;
+    by_shard[pair.a->source->stored.shard].push_back(&pair);
+    for (const Tile& tile : pair.a->values.tiles) total_bytes += tile.stored_bytes();
   }
   Progress progress(total_bytes);
   for (const auto& [shard, group] : by_shard) {
@@ -154,13 +180,12 @@ void measure_all(std::vector<Pair>& pairs, size_t threads) {
 }
 
 void print_text(const std::vector<Pair>& pairs, const Difference& total) {
-  const auto dtype = [](const Step* step) {
-    return step == nullptr ? "-" : step->source.entry->dtype;
-  };
+  const auto dtype = [](const Tensor* tensor) { return tensor == nullptr ? "-" : tensor->dtype(); };
   std::vector<Row> rows = {{"tensor", "A", "B", "shape", "RMS error", "largest difference"}};
   for (const Pair& pair : pairs) {
     const bool measured = pair.mismatch == nullptr;
-    rows.push_back({pair.entry().name, dtype(pair.a), dtype(pair.b), shape_text(pair.entry().shape),
+    rows.push_back({pair.values().name, dtype(pair.a), dtype(pair.b),
+                    shape_text(pair.values().shape),
                     measured ? number_text("%.3f%%", 100 * pair.error()) : "-",
                     measured ? number_text("%.3g", pair.difference.largest) : pair.mismatch->text});
   }
@@ -170,11 +195,10 @@ void print_text(const std::vector<Pair>& pairs, const Difference& total) {
 }
 
 void print_json(const Request& request, const std::vector<Pair>& pairs, const Difference& total) {
-  const auto described = [](const Step* step) -> std::string {
-    if (step == nullptr) return "null";
-    const Entry& entry = *step->source.entry;
+  const auto described = [](const Tensor* tensor) -> std::string {
+    if (tensor == nullptr) return "null";
     return json::one_line_object(
-        {{"dtype", json::string(entry.dtype)}, {"shape", json::numbers(entry.shape)}});
+        {{"dtype", json::string(tensor->dtype())}, {"shape", json::numbers(tensor->values.shape)}});
   };
   JsonReport report("compare");
   report.add("a", json::string(request.input.string()));
@@ -183,7 +207,7 @@ void print_json(const Request& request, const std::vector<Pair>& pairs, const Di
   report.add_list("tensors", pairs.size(), [&](size_t i) -> json::Fields {
     const Pair& pair = pairs[i];
     const bool measured = pair.mismatch == nullptr;
-    return {{"name", json::string(pair.entry().name)},
+    return {{"name", json::string(pair.values().name)},
             {"a", described(pair.a)},
             {"b", described(pair.b)},
             {"mismatch", measured ? "null" : json::string(pair.mismatch->id)},
@@ -199,8 +223,10 @@ void run_compare(const Request& request) {
   chosen_device();  // a bad HALQUANT_TARGET fails before any work
   const Checkpoint a(request.input);
   const Checkpoint b(request.output);
-  const std::vector<Step> of_a = plan_dequantization(a);
-  const std::vector<Step> of_b = plan_dequantization(b);
+  const std::vector<Source> sources_of_a = decoded_sources(a);
+  const std::vector<Source> sources_of_b = decoded_sources(b);
+  const std::vector<Tensor> of_a = tensors_of(a, sources_of_a, b);
+  const std::vector<Tensor> of_b = tensors_of(b, sources_of_b, a);
   std::vector<Pair> pairs = pair_up(of_a, of_b);
   measure_all(pairs, request.threads);
 
@@ -214,7 +240,8 @@ void run_compare(const Request& request) {
     }
   }
   std::ranges::sort(pairs, {}, [](const Pair& pair) {
-    return std::tuple(pair.mismatch == nullptr, -pair.error(), std::string_view(pair.entry().name));
+    return std::tuple(pair.mismatch == nullptr, -pair.error(),
+                      std::string_view(pair.values().name));
   });
   if (request.json) {
     print_json(request, pairs, total);

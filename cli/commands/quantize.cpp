@@ -1,120 +1,171 @@
 #include <algorithm>
-#include <map>
+#include <optional>
 
 #include "cli/checkpoint/tensor_kinds.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/target.h"
 #include "cli/conversion/conversion.h"
-#include "cli/conversion/plan.h"
+#include "cli/conversion/recipe.h"
 #include "cli/io/json.h"
 #include "cli/io/text.h"
 #include "cli/report/report.h"
-#include "cli/schemes/skip_lists.h"
 
 namespace cli {
 namespace {
 
-void check_not_quantized(const Checkpoint& input) {
+using Experts = RecipeOptions::Experts;
+
+// Why the input counts as quantized, if it does.
+std::optional<Failure> sign_of_quantization(const Checkpoint& input, const std::string& advice) {
   for (const std::string_view config : input.configs()) {
     const std::string_view settings = json::find(config, "quantization_config");
     if (json::members(settings).empty()) continue;
     const std::string method = json::as_string(json::find(settings, "quant_method"));
-    throw failure_at(input.path() / kConfigName,
-                     "the model is already quantized: it has a \"quantization_config\"" +
-                         (method.empty() ? "" : " for " + quote(method)),
-                     ExitCode::kNotConvertible);
+    return failure_at(input.path() / kConfigName,
+                      "the model is already quantized: it has a \"quantization_config\"" +
+                          (method.empty() ? "" : " for " + quote(method)) + advice,
+                      ExitCode::kNotConvertible);
   }
   for (const auto& [shard, entry] : input.tensors()) {
     if (shard->is_side_file || !is_quantized(*entry)) continue;
-    throw failure_at(
-        shard->path,
-        "is already quantized: it holds " + quote(entry->name) + ", of dtype " + entry->dtype,
+    return failure_at(shard->path,
+                      "is already quantized: it holds " + quote(entry->name) + ", of dtype " +
+                          entry->dtype + advice,
+                      ExitCode::kNotConvertible);
+  }
+  return std::nullopt;
+}
+
+// Rounding twice loses more than rounding once, so it has to be asked for.
+std::vector<Source> sources_of(const Checkpoint& input, const Request& request) {
+  const std::optional<Failure> sign = sign_of_quantization(
+      input, request.scheme.empty() ? ". With --scheme, an FP8 model is converted again" : "");
+  if (!sign) return plain_sources(input);
+  if (request.scheme.empty()) throw Failure(*sign);
+  std::vector<Source> sources = decoded_sources(input);
+  for (const Source& source : sources) {
+    if (!source.encoding || source.stored.entry->dtype.starts_with("F8_")) continue;
+    throw source.stored.failure(
+        "is already quantized, and not to FP8; convert the original, or run dequantize first",
         ExitCode::kNotConvertible);
   }
+  if (std::ranges::none_of(sources, [](const Source& each) { return each.encoding.has_value(); }))
+    throw Failure(*sign);
+  return sources;
 }
 
 // transformers would take a learned `scale` for the FP8 scales, and nothing would round as trained.
-void check_not_in_training(const Checkpoint& input) {
-  for (const StoredTensor& tensor : input.tensors()) {
-    const std::string& name = tensor.entry->name;
+void check_not_in_training(const Checkpoint& input, std::span<const Source> sources) {
+  for (const Source& source : sources) {
+    const std::string& name = source.stored_name();
     const StoredTensor* weight =
         leaf_of(name) == "scale" ? input.find(child_of(parent_of(name), "weight")) : nullptr;
     const bool is_learned = name.ends_with("quantizer.fitted_scale") ||
                             (weight != nullptr && is_weight_matrix(*weight->entry));
-    if (!is_learned || tensor.shard->is_side_file) continue;
-    throw tensor.failure(
+    if (!is_learned || source.is_companion || source.stored.shard->is_side_file) continue;
+    throw source.stored.failure(
         "is a scale of quantization-aware training; call halquant.nn.unswap_linears(model), "
         "which leaves plain layers with the rounded weights, and save the model again",
         ExitCode::kNotConvertible);
   }
 }
 
-Failure nothing_to_convert(const Checkpoint& input, const Recognition& recognized,
-                           std::span<const Layer> plan) {
-  std::map<std::string, size_t> counts;
-  for (const Layer& layer : plan) counts[layer.reason->text]++;
-  std::string cause = "has nothing to convert as a model of the family " + recognized.name +
-                      ": all of its " + std::to_string(plan.size()) + " tensors stay as they are";
-  for (const auto& [text, count] : counts)
-    cause.append("; ").append(text).append(": ").append(std::to_string(count));
-  if (counts.contains(kept::kRagged.text) || counts.contains(kept::kRaggedParts.text)) {
-    cause += ". --convert-ragged converts ragged layers, which the loaders may refuse or misread";
-  } else if (recognized.by == Recognition::By::kTensors) {
-    cause += ". Other families have the same names; --family takes the model_type";
-  } else if (!recognized.is_generic() && (counts.contains(kept::kNotInFamily.text) ||
-                                          counts.contains(kept::kLoaderKeeps.text))) {
-    cause += ". " + how_to_force();
-  }
-  return failure_at(input.path(), cause, ExitCode::kNotConvertible);
+RecipeOptions options_of(const Request& request, Experts stacked_experts) {
+  return {{request.group_size, request.pow2_scales, request.convert_ragged},
+          request.skip,
+          stacked_experts};
 }
 
-std::string quantization_config(const SkipLists& lists, const Request& request) {
-  json::Fields fields = {{"quant_method", R"("fp8")"},
-                         {"fmt", R"("e4m3")"},
-                         {"activation_scheme", R"("dynamic")"},
-                         {"weight_block_size", "[128, 128]"}};
-  if (request.pow2_scales) fields.emplace_back("scale_fmt", R"("ue8m0")");
-  fields.emplace_back("ignored_layers", json::strings(lists.ignored_layers));
-  fields.emplace_back("modules_to_not_convert", json::strings(lists.modules_to_not_convert));
-  return json::object(fields);
+// The choice goes by the model alone, so that --skip cannot change the scheme. It never costs the
+// model a loader that the usual scheme has.
+const char* default_scheme(const Model& model, const Request& request) {
+  if (request.pow2_scales || request.convert_ragged) return kUsualScheme;
+  const RecipeOptions options{.stacked_experts = Experts::kConvertIfAllRead};
+  const Recipe usual(model, kUsualScheme, options);
+  if (!usual.refusal && usual.converts_most()) return kUsualScheme;
+  const Recipe other(model, kSchemeForAnyShape, options);
+  const bool is_worse = other.refusal || (other.fails_in_a_loader() && !usual.fails_in_a_loader());
+  return is_worse ? kUsualScheme : kSchemeForAnyShape;
+}
+
+Conversion conversion_by(const Model& model, const Recipe& recipe) {
+  const Checkpoint& input = model.checkpoint;
+  Conversion conversion{"quantize", input, recipe.steps(model)};
+  drop_outdated_duplicates(conversion);
+  if (input.is_folder()) {
+    const bool is_again = std::ranges::any_of(model.sources, &Source::is_companion);
+    conversion.config = json::with(is_again ? without_quantization(input.config()) : input.config(),
+                                   "quantization_config",
+                                   json::styled_for(input.config(), recipe.quantization_config));
+  }
+  return conversion;
+}
+
+// What each scheme would give, if it were named.
+std::vector<Alternative> alternatives(const Model& model, const Request& request) {
+  std::vector<Alternative> all;
+  for (const std::string& name : scheme_names()) {
+    RecipeOptions options = options_of(request, Experts::kConvert);
+    if (name != (request.scheme.empty() ? kUsualScheme : request.scheme)) options.scheme = {};
+    const Recipe recipe(model, name, options);
+    Alternative& each = all.emplace_back(Alternative{name, recipe.loaders});
+    if (recipe.refusal) continue;
+    try {
+      each.output_bytes = plan_files(conversion_by(model, recipe)).output_bytes();
+      each.converts_most = recipe.converts_most();
+    } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): it must not stop another scheme
+    }
+  }
+  return all;
+}
+
+Failure with_alternatives(const Failure& refusal, const Model& model, const Request& request) {
+  std::vector<std::string> names;
+  for (const Alternative& each : alternatives(model, request)) {
+    if (each.output_bytes) names.push_back(each.scheme);
+  }
+  if (names.empty()) return refusal;
+  return {refusal.code(),
+          refusal.what() + (". It converts with --scheme " + listed_text(names, "or"))};
 }
 
 }  // namespace
 
 void run_quantize(const Request& request) {
   const Stopwatch clock;
+  if (request.scheme.empty() && request.group_size != 0)
+    throw Failure(ExitCode::kUsage, "--group-size needs a --scheme");
+  if (!request.scheme.empty()) make_scheme(request.scheme, options_of(request, {}).scheme);
   const hq_device device = chosen_device();
   const Checkpoint input(request.input);
   if (input.is_folder()) required_config(input);
-  check_not_quantized(input);
-  check_not_in_training(input);
+  Model model{input, sources_of(input, request), {}};
+  check_not_in_training(input, model.sources);
+  model.recognized = recognize(input, model.sources, request.family, request.family_table);
 
-  Recognition recognized = recognize(input, request.family, request.family_table);
-  const std::vector<Layer> plan =
-      plan_conversion(input, recognized, {request.skip, request.convert_ragged});
-  if (std::ranges::count(plan, nullptr, &Layer::reason) == 0)
-    throw nothing_to_convert(input, recognized, plan);
-  const SkipLists lists = make_skip_lists(input, recognized.family, plan);
-  if (lists.misses_a_layer_in_vllm) recognized.family.loaders["vllm"] = "fails";
+  // A state.json of 0.1.0 names no scheme. Such a run ends as it began.
+  const bool is_of_first_release = (request.scheme.empty() || request.scheme == kUsualScheme) &&
+                                   was_begun("quantize", request, {});
+  const bool is_named = !request.scheme.empty();
+  const Recipe recipe =
+      is_of_first_release ? Recipe(model, kUsualScheme, options_of(request, Experts::kKeep))
+      : is_named          ? Recipe(model, request.scheme, options_of(request, Experts::kConvert))
+                          : Recipe(model, default_scheme(model, request),
+                                   options_of(request, Experts::kConvertIfAllRead));
+  if (recipe.refusal) throw with_alternatives(*recipe.refusal, model, request);
 
-  Conversion conversion{"quantize", input, {}};
-  conversion.recognized = &recognized;
-  for (size_t i = 0; i < plan.size(); i++) {
-    const Action action = plan[i].reason == nullptr ? Action::kQuantize : Action::kCopy;
-    conversion.steps.push_back({input.tensors()[i], action, plan[i].reason});
-  }
-  drop_outdated_duplicates(conversion);
+  Quantization summary{model.recognized, recipe, {}};
+  if (request.dry_run || !recipe.converts_most())
+    summary.alternatives = alternatives(model, request);
+  Conversion conversion = conversion_by(model, recipe);
   // Measuring costs more than converting, and for a whole model `compare` does it.
-  conversion.writer = {device, request.pow2_scales ? HQ_RULE_POW2 : HQ_RULE_MULTIPLY,
-                       request.threads, /*measures_error=*/!input.is_folder()};
-  conversion.quantization_config = quantization_config(lists, request);
-  if (input.is_folder()) {
-    conversion.config =
-        json::with(input.config(), "quantization_config",
-                   json::styled_for(input.config(), conversion.quantization_config));
+  conversion.writer = {device, request.threads, /*measures_error=*/!input.is_folder()};
+  if (!is_of_first_release) {
+    conversion.settings = {{"scheme", json::string(recipe.name)},
+                           {"group_size", std::to_string(recipe.scheme->group_size())}};
   }
   const Outcome outcome = carry_out(conversion, request);
-  print_report(conversion, request, outcome, clock.seconds());
+  print_report(conversion, &summary, request, outcome, clock.seconds());
 }
 
 }  // namespace cli

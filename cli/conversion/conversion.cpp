@@ -8,11 +8,12 @@
 #include <future>
 #include <optional>
 #include <set>
+#include <unordered_set>
 #include <utility>
 
-#include "cli/checkpoint/index.h"
 #include "cli/checkpoint/output_folder.h"
 #include "cli/conversion/bands.h"
+#include "cli/conversion/index.h"
 #include "cli/io/interrupt.h"
 #include "cli/io/json.h"
 #include "cli/io/permissions.h"
@@ -35,10 +36,8 @@ std::vector<FileResult> plan_shards(const Conversion& conversion) {
     const std::span steps = rest.first(shard.header.tensors.size());
     rest = rest.subspan(steps.size());
     // A shard of nothing but scales has no successor.
-    if (std::ranges::all_of(steps, [](const Step& step) { return step.action == Action::kDrop; }))
-      continue;
-    const auto is_copied = [](const Step& step) { return step.action == Action::kCopy; };
-    if (shard.is_side_file && std::ranges::all_of(steps, is_copied)) {
+    if (std::ranges::all_of(steps, [](const Step& step) { return step.results.empty(); })) continue;
+    if (shard.is_side_file && std::ranges::all_of(steps, &Step::is_plain_copy)) {
       files.push_back({Kind::kCopy, shard.name, shard.stamp.bytes, shard.stamp.bytes});
       continue;
     }
@@ -52,13 +51,18 @@ FileResult text_file(const char* name, const std::string& before, std::string af
   return {Kind::kText, name, before.size(), after.size(), {}, std::move(after)};
 }
 
-// What Progress will be told of.
-uint64_t bytes_to_read(const FileResult& file) {
-  uint64_t bytes = file.kind == Kind::kCopy ? file.input_bytes : 0;
-  for (const Step& step : file.steps) {
-    if (step.action != Action::kDrop) bytes += step.source.entry->bytes;
+// Such as a layer of its own beside the stacked tensor that holds the same expert.
+void check_names_differ(const Conversion& conversion) {
+  std::unordered_set<std::string> names;
+  for (const Step& step : conversion.steps) {
+    if (step.source->stored.shard->is_side_file) continue;
+    for (const safetensors::Entry& entry : step.entries()) {
+      if (names.insert(entry.name).second) continue;
+      throw step.source->stored.failure(
+          "would be written as " + quote(entry.name) + ", and so would another tensor",
+          ExitCode::kNotConvertible);
+    }
   }
-  return bytes;
 }
 
 Failure would_touch_input(const fs::path& path, const char* relation) {
@@ -73,11 +77,10 @@ fs::path resolved(const fs::path& path) {
 }
 
 // Links can lead from either folder into the other, so the names alone prove nothing.
-void check_apart(const Checkpoint& input, const OtherFiles& others, const Outcome& outcome,
-                 const fs::path& output) {
+void check_apart(const Checkpoint& input, const Outcome& outcome, const fs::path& output) {
   const auto check_outside = [&](const fs::path& folder) {
     const std::string place = resolved(folder);
-    for (const fs::path& source : others.folders) {
+    for (const fs::path& source : outcome.folders) {
       if (place.starts_with((source / "").string()))
         throw would_touch_input(folder, "is, or is inside,");
     }
@@ -100,7 +103,7 @@ void check_apart(const Checkpoint& input, const OtherFiles& others, const Outcom
   names.reserve(outcome.files.size());
   for (const FileResult& file : outcome.files) names.push_back(file.name);
   std::ranges::for_each(names, add_source);
-  std::ranges::for_each(others.left_out, add_source);
+  std::ranges::for_each(outcome.left_out, add_source);
   for (const Shard& shard : input.shards()) add_source(shard.name);
   sources.erase(std::nullopt);
   for (const fs::path& file : files_replaced(output, names)) {
@@ -110,32 +113,30 @@ void check_apart(const Checkpoint& input, const OtherFiles& others, const Outcom
 }
 
 // What makes two runs the same command.
-std::string settings_of(const Conversion& conversion, const Request& request) {
+std::string settings_of(const char* command, const Request& request, const json::Fields& more) {
   std::string skip;
   for (const std::string& glob : request.skip)
     skip.append(skip.empty() ? "" : ", ").append(json::string(glob));
-  return json::one_line_object(
-      {{"command", json::string(conversion.command)},
-       {"input", json::string(printable(resolved(request.input).string()))},
-       {"skip", '[' + skip + ']'},
-       {"convert_ragged", json::boolean(request.convert_ragged)},
-       {"pow2_scales", json::boolean(request.pow2_scales)}});
+  json::Fields fields = {{"command", json::string(command)},
+                         {"input", json::string(printable(resolved(request.input).string()))},
+                         {"skip", '[' + skip + ']'},
+                         {"convert_ragged", json::boolean(request.convert_ragged)},
+                         {"pow2_scales", json::boolean(request.pow2_scales)}};
+  fields.insert(fields.end(), more.begin(), more.end());
+  return json::one_line_object(fields);
 }
 
 // The shards that are read, and a digest of what is done with each tensor.
 std::string recipe_of(const FileResult& file) {
   if (file.kind != Kind::kShard) return "";
-  std::set<const Shard*> sources;
   std::string plan = file.name + ShardLayout(file.steps).header_bytes;
   for (const Step& step : file.steps) {
-    sources.insert(step.source.shard);
-    if (step.action != Action::kDequantize) continue;
-    sources.insert(step.scaling.scales.shard);
-    plan += json::numbers(std::array{step.scaling.block_rows, step.scaling.block_columns});
+    if (const std::optional<Encoding>& encoding = step.source->encoding)
+      plan += json::numbers(std::array{encoding->block.rows, encoding->block.columns});
   }
   std::string recipe =
       std::to_string(crc32_z(0, reinterpret_cast<const Bytef*>(plan.data()), plan.size()));
-  for (const Shard* shard : sources) {
+  for (const Shard* shard : shards_read_by(file.steps)) {
     const FileStamp& stamp = shard->stamp;
     recipe += ' ' + json::numbers(std::array{stamp.bytes, stamp.modified, stamp.changed});
   }
@@ -147,7 +148,7 @@ void copy_file(const fs::path& source, OutputFile& output, Progress& progress) {
   const Matrix bytes = Matrix::of_bytes(0, input.size());
   Scratch scratch;
   output.reserve(input.size());
-  for (const Band& band : bytes.bands()) {
+  for (const Band& band : bands_of(bytes.whole())) {
     const std::span part = scratch.take(band.elements());
     bytes.read(input, band, part);
     bytes.write(output, band, part);
@@ -171,14 +172,15 @@ std::vector<std::string> write_folder(const Conversion& conversion, const Reques
   wanted.reserve(files.size());
   for (const FileResult& file : files) wanted.push_back({file.name, recipe_of(file)});
   OutputFolder folder(request.output, request.input, if_exists(request),
-                      settings_of(conversion, request), std::move(wanted));
+                      settings_of(conversion.command, request, conversion.settings),
+                      std::move(wanted));
 
   uint64_t to_read = 0;
   uint64_t to_write = 0;
   for (size_t i = 0; i < files.size(); i++) {
     files[i].resumed = folder.is_finished(i);
     if (files[i].resumed) continue;
-    to_read += bytes_to_read(files[i]);
+    to_read += files[i].kind == Kind::kCopy ? files[i].input_bytes : bytes_to_read(files[i].steps);
     to_write += files[i].output_bytes;
   }
   if (const auto resumed = std::ranges::count_if(files, &FileResult::resumed); resumed > 0) {
@@ -213,7 +215,7 @@ std::vector<double> write_single_file(const Conversion& conversion, const Reques
     throw would_touch_input(request.output, "is");
   }
   OutputFile output(request.output, if_exists(request));
-  Progress progress(bytes_to_read(file));
+  Progress progress(bytes_to_read(file.steps));
   std::vector<double> errors = write_shard(file.steps, output, conversion.writer, progress);
   const auto folder_of = [](const fs::path& path) {
     return Permissions::of(fs::absolute(path).parent_path());
@@ -229,19 +231,22 @@ std::vector<double> write_single_file(const Conversion& conversion, const Reques
 
 }  // namespace
 
-Outcome carry_out(const Conversion& conversion, const Request& request) {
-  const Checkpoint& input = conversion.input;
-  Outcome outcome{plan_shards(conversion)};
-  if (!input.is_folder()) {
-    if (request.dry_run) return outcome;
-    defer_signals();
-    outcome.errors = write_single_file(conversion, request, outcome.files.front());
-    return outcome;
-  }
+uint64_t Outcome::output_bytes() const {
+  uint64_t bytes = 0;
+  for (const FileResult& file : files) bytes += file.output_bytes;
+  return bytes;
+}
 
-  const OtherFiles others = list_other_files(input);
-  outcome.left_out = others.left_out;
-  outcome.links_outside = others.links_outside;
+Outcome plan_files(const Conversion& conversion) {
+  const Checkpoint& input = conversion.input;
+  check_names_differ(conversion);
+  Outcome outcome{plan_shards(conversion)};
+  if (!input.is_folder()) return outcome;
+
+  OtherFiles others = list_other_files(input);
+  outcome.left_out = std::move(others.left_out);
+  outcome.links_outside = std::move(others.links_outside);
+  outcome.folders = std::move(others.folders);
   for (const auto& [name, bytes] : others.copied)
     outcome.files.push_back({Kind::kCopy, name, bytes, bytes});
   if (!input.index().empty()) {
@@ -249,12 +254,26 @@ Outcome carry_out(const Conversion& conversion, const Request& request) {
         text_file(kIndexName, input.index(), updated_index(input, conversion.steps)));
   }
   outcome.files.push_back(text_file(kConfigName, input.config(), conversion.config));
-  if (request.dry_run) return outcome;
-
-  check_apart(input, others, outcome, request.output);
-  defer_signals();
-  outcome.removed = write_folder(conversion, request, outcome.files);
   return outcome;
+}
+
+Outcome carry_out(const Conversion& conversion, const Request& request) {
+  Outcome outcome = plan_files(conversion);
+  if (request.dry_run) return outcome;
+  if (conversion.input.is_folder()) {
+    check_apart(conversion.input, outcome, request.output);
+    defer_signals();
+    outcome.removed = write_folder(conversion, request, outcome.files);
+  } else {
+    defer_signals();
+    outcome.errors = write_single_file(conversion, request, outcome.files.front());
+  }
+  return outcome;
+}
+
+bool was_begun(const char* command, const Request& request, const json::Fields& settings) {
+  return !request.dry_run &&
+         unfinished_settings(request.output) == settings_of(command, request, settings);
 }
 
 void drop_outdated_duplicates(Conversion& conversion) {
@@ -262,10 +281,17 @@ void drop_outdated_duplicates(Conversion& conversion) {
   for (size_t i = 0; i < tensors.size(); i++) {
     const Step& first =
         conversion.steps[conversion.input.find(tensors[i].entry->name) - tensors.data()];
-    if (&first != &conversion.steps[i] && first.action != Action::kCopy) {
-      conversion.steps[i] = {tensors[i], Action::kDrop};
+    if (&first != &conversion.steps[i] && !first.is_plain_copy()) {
+      conversion.steps[i] = {conversion.steps[i].source, Action::kDrop};
     }
   }
+}
+
+std::string without_quantization(const std::string& config) {
+  std::string text = json::without(config, "quantization_config");
+  const std::string_view inner = json::find(text, "text_config");
+  if (!inner.starts_with('{')) return text;
+  return json::with(text, "text_config", json::without(inner, "quantization_config"));
 }
 
 const std::string& required_config(const Checkpoint& folder) {

@@ -8,7 +8,7 @@
 
 #include "cli/checkpoint/names.h"
 #include "cli/checkpoint/tensor_kinds.h"
-#include "cli/conversion/bands.h"
+#include "cli/conversion/experts.h"
 #include "cli/families/table.h"
 #include "cli/io/json.h"
 #include "cli/io/text.h"
@@ -26,23 +26,27 @@ bool holds_stacked_experts(const Entry& tensor) {
 
 class Planner {
  public:
-  Planner(const Checkpoint& checkpoint, const Recognition& recognized, const PlanOptions& options)
-      : checkpoint_(checkpoint), recognized_(recognized), options_(options) {
-    for (const std::string_view config : checkpoint.configs()) {
+  Planner(const Model& model, const Scheme& scheme, const PlanOptions& options)
+      : checkpoint_(model.checkpoint),
+        sources_(model.sources),
+        recognized_(model.recognized),
+        scheme_(scheme),
+        options_(options) {
+    for (const std::string_view config : checkpoint_.configs()) {
       const std::vector<uint64_t> size = json::as_whole_numbers(json::find(config, "vocab_size"));
       if (size.size() == 1) vocabulary_ = size[0];
     }
-    if (recognized.family.counted.empty()) return;
-    for (const auto& [shard, entry] : checkpoint.tensors()) {
-      const std::string* pattern = recognized.family.pattern_for(entry->name);
+    if (recognized_.family.counted.empty()) return;
+    for (const auto& [shard, entry] : checkpoint_.tensors()) {
+      const std::string* pattern = recognized_.family.pattern_for(entry->name);
       layer_count_ +=
-          !shard->is_side_file && pattern != nullptr && *pattern == recognized.family.counted;
+          !shard->is_side_file && pattern != nullptr && *pattern == recognized_.family.counted;
     }
   }
 
   std::vector<Layer> plan() {
     layers_.reserve(checkpoint_.tensors().size());
-    for (const StoredTensor& tensor : checkpoint_.tensors()) layers_.push_back(layer_of(tensor));
+    for (const Source& source : sources_) layers_.push_back(layer_of(source));
     for (const std::string& glob : options_.skip) skip(glob);
     while (keep_joined(&Layer::transformers) || keep_joined(&Layer::vllm) || keep_mentioned()) {
     }
@@ -50,12 +54,15 @@ class Planner {
   }
 
  private:
-  Layer layer_of(const StoredTensor& tensor) {
+  Layer layer_of(const Source& source) {
+    const StoredTensor& tensor = source.stored;
     const Entry& entry = *tensor.entry;
-    if (checkpoint_.is_duplicate(tensor) || (tensor.shard->is_side_file && is_quantized(entry))) {
+    if (checkpoint_.is_duplicate(tensor) ||
+        (tensor.shard->is_side_file && !source.encoding && is_quantized(entry))) {
       return {&kept::kSideFile, {}, {}, {}};
     }
-    if (entry.shape.size() < 2) return {&kept::kNotAMatrix, {}, {}, {}};
+    if (entry.shape.size() < 2 || source.is_companion || is_bias(entry))
+      return {&kept::kNotAMatrix, {}, {}, {}};
     const std::optional<Layer> known = recognized_.family.layer_of(entry.name, layer_count_);
     Layer layer = known ? *known : guessed_layer(entry);
     if (known && recognized_.family.verdict("vllm") == "untested") add_usual_joins(entry, layer);
@@ -65,34 +72,61 @@ class Planner {
     if (tensor.shard->is_side_file && layer.reason != &kept::kNotAMatrix) {
       layer.reason = &kept::kSideFile;
     }
-    if (layer.reason == &kept::kRefused) {
-      throw tensor.failure("marks a kind of " + recognized_.name +
-                               " model that transformers cannot read in FP8, whatever is kept. " +
-                               how_to_force(),
-                           ExitCode::kNotConvertible);
+    if (layer.reason == &kept::kFusedLayout || layer.reason == &kept::kRefused) {
+      if (const auto stacked = StackedExperts::find(checkpoint_, recognized_.family, entry.name)) {
+        layer.reason = reason_to_keep(source, *stacked);
+        return layer;
+      }
     }
-    if (layer.reason == nullptr) layer.reason = reason_to_keep(entry, layer.split);
+    if (layer.reason == &kept::kRefused || (known && layer.reason == nullptr && is_left(entry)))
+      layer.reason = &kept::kLoaderKeeps;
+    if (layer.reason == nullptr) layer.reason = reason_to_keep(source, layer.split);
     return layer;
   }
 
-  const Reason* reason_to_keep(const Entry& tensor, const Split& split) const {
+  bool is_left(const Entry& tensor) const {
+    return !options_.kept.empty() &&
+           std::ranges::count(options_.kept, *recognized_.family.pattern_for(tensor.name)) > 0;
+  }
+
+  const Reason* reason_to_keep(const Source& source, const Split& split) const {
+    const Entry& tensor = *source.stored.entry;
     if (!is_weight_matrix(tensor)) return &kept::kNotAMatrix;
-    if (float_dtype(tensor) == kNoFloat) return &kept::kDtype;
-    if (tensor.bytes == 0) return &kept::kEmpty;
-    if (options_.convert_ragged) return nullptr;
-    if (tensor.shape[0] % kBlockSide != 0 || tensor.shape[1] % kBlockSide != 0)
+    if (scheme_.converts_only_experts()) return &kept::kLoaderKeeps;
+    const Reason* reason = reason_to_keep(source, Block{tensor.shape[0], tensor.shape[1]});
+    return reason != nullptr || splits_into_blocks(tensor, split) ? reason : &kept::kRaggedParts;
+  }
+
+  const Reason* reason_to_keep(const Source& source, const StackedExperts& stacked) const {
+    if (!options_.converts_stacked_experts) return &kept::kStacked;
+    // No block may hold values of two experts, whatever the flags say.
+    const Block block = scheme_.block(1);
+    if (scheme_.stacking() == Stacking::kAsStored &&
+        (stacked.layer.rows % block.rows != 0 || stacked.layer.columns % block.columns != 0)) {
       return &kept::kRagged;
-    return splits_into_blocks(tensor, split) ? nullptr : &kept::kRaggedParts;
+    }
+    return reason_to_keep(source, stacked.layer);
+  }
+
+  const Reason* reason_to_keep(const Source& source, Block sides) const {
+    if (source.dtype() == kNoFloat) return &kept::kDtype;
+    if (source.stored.entry->bytes == 0) return &kept::kEmpty;
+    if (scheme_.block(sides.columns).columns > kMostBandElements) return &kept::kTooWide;
+    const Block grain = scheme_.grain();
+    return sides.rows % grain.rows == 0 && sides.columns % grain.columns == 0 ? nullptr
+                                                                              : &kept::kRagged;
   }
 
   bool splits_into_blocks(const Entry& tensor, const Split& split) const {
-    if (split.rows_of.empty()) return tensor.shape[0] % (split.parts * kBlockSide) == 0;
+    const uint64_t rows = scheme_.grain().rows;
+    if (rows == 1) return true;
+    if (split.rows_of.empty()) return tensor.shape[0] % (split.parts * rows) == 0;
     const auto side = [&](const std::string& layer, size_t axis) {
       const Entry* other = sibling(tensor, layer + ".weight");
       return (other != nullptr && other->shape.size() > 1 ? *other : tensor).shape[axis];
     };
     const uint64_t first = side(split.less_columns_of, 1);
-    return first % kBlockSide == 0 && (side(split.rows_of, 0) - first) % (2 * kBlockSide) == 0;
+    return first % rows == 0 && (side(split.rows_of, 0) - first) % (2 * rows) == 0;
   }
 
   // `name` is relative to the module that holds the tensor's layer.
@@ -118,14 +152,9 @@ class Planner {
     return layer;
   }
 
-  // vLLM joins the layers of most models alike.
   static void add_usual_joins(const Entry& tensor, Layer& layer) {
     if (!is_weight_matrix(tensor)) return;
-    const std::string_view own = parent_of(tensor.name);
-    for (const auto& [joined, members] : name_rules().joined) {
-      if (std::ranges::count(members, leaf_of(own)) == 0) continue;
-      layer.vllm.push_back(child_of(parent_of(own), joined));
-    }
+    for (std::string& name : usual_joins(tensor.name)) layer.vllm.push_back(std::move(name));
   }
 
   const Reason* guessed_reason(const Entry& tensor) {
@@ -210,7 +239,9 @@ class Planner {
   }
 
   const Checkpoint& checkpoint_;
+  std::span<const Source> sources_;
   const Recognition& recognized_;
+  const Scheme& scheme_;
   const PlanOptions& options_;
   uint64_t vocabulary_ = 0;
   uint64_t layer_count_ = 0;
@@ -220,9 +251,19 @@ class Planner {
 
 }  // namespace
 
-std::vector<Layer> plan_conversion(const Checkpoint& checkpoint, const Recognition& recognized,
+std::vector<Layer> plan_conversion(const Model& model, const Scheme& scheme,
                                    const PlanOptions& options) {
-  return Planner(checkpoint, recognized, options).plan();
+  return Planner(model, scheme, options).plan();
+}
+
+std::vector<std::string> usual_joins(std::string_view weight) {
+  const std::string_view own = parent_of(weight);
+  std::vector<std::string> names;
+  for (const auto& [joined, members] : name_rules().joined) {
+    if (std::ranges::count(members, leaf_of(own)) > 0)
+      names.push_back(child_of(parent_of(own), joined));
+  }
+  return names;
 }
 
 }  // namespace cli

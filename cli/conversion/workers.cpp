@@ -13,7 +13,7 @@
 namespace cli {
 
 size_t worker_count(size_t wanted, uint64_t bytes_each) {
-  constexpr uint64_t kBufferBudget = 256'000'000;
+  constexpr uint64_t kBufferBudget = 200'000'000;
   constexpr size_t kFewestByDefault = 4;  // even one core has to keep the disk's queue filled
   constexpr size_t kMostByDefault = 16;   // enough for any disk
   if (wanted == 0) {

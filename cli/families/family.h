@@ -35,15 +35,47 @@ struct Layer {
   Split split;
 };
 
-// Whether a loader reads a converted model: "reads", "fails" or "untested".
+// Whether each loader reads a converted model: "reads", "fails" or "untested".
 using Verdicts = std::map<std::string, std::string>;
+
+// What a conversion can do with a model. The loaders treat each differently.
+namespace situation {
+inline constexpr const char* kDense = "dense";  // none of the others
+inline constexpr const char* kExperts = "experts";
+inline constexpr const char* kKeptExperts = "kept_experts";
+inline constexpr const char* kStacked = "stacked";
+inline constexpr const char* kPartlyStacked = "partly_stacked";
+inline constexpr const char* kVariant = "variant";  // it has a matrix of the role "refused"
+}  // namespace situation
+
+inline constexpr const char* kSplitForm = "split";
+
+// What the loaders make of a family in one scheme.
+struct Trials {
+  std::string form;                          // of stacked experts; empty if they are kept
+  std::vector<std::string> kept;             // the patterns of layers that only other schemes take
+  std::map<std::string, Verdicts> verdicts;  // by situation
+};
+
+// The tensors that hold all routed experts of a layer.
+struct ExpertStack {
+  struct Member {
+    std::string ending;              // of its name
+    std::vector<std::string> parts;  // the endings of its layers, with a '*' for the expert
+  };
+
+  std::vector<Member> members;  // the last is the projection back down
+  bool transposed = false;      // they are usually stored as [experts, in, out]
+};
 
 struct Family {
   std::vector<std::string> model_types;
-  std::string prefix;  // that a model with a head puts before the names of the base model
-  Verdicts loaders;
+  std::string prefix;   // that a model with a head puts before the names of the base model
+  Verdicts loaders;     // in block FP8
   std::string counted;  // the pattern whose tensors make the count of layers, if a name needs one
   std::unordered_map<std::string, Layer> layers;  // by pattern_of() the name, without the prefix
+  std::vector<ExpertStack> expert_stacks = {};
+  std::map<std::string, Trials> schemes = {};
 
   // Empty if the table has none.
   std::string verdict(const std::string& loader) const {

@@ -17,20 +17,15 @@ namespace {
 using By = Recognition::By;
 using Names = std::vector<std::string_view>;
 
-const Family* family_named(std::span<const Family> families, const std::string& name) {
-  const auto found = std::ranges::find_if(
-      families, [&](const Family& family) { return std::ranges::count(family.model_types, name); });
-  return found == families.end() ? nullptr : &*found;
-}
-
 // One for each pattern.
-Names matrices_of(const Checkpoint& checkpoint) {
+Names matrices_of(std::span<const Source> sources) {
   std::set<std::string> seen;
   Names names;
-  for (const auto& [shard, entry] : checkpoint.tensors()) {
-    if (shard->is_side_file || entry->shape.size() < 2) continue;
+  for (const Source& source : sources) {
+    const auto& [shard, entry] = source.stored;
+    if (shard->is_side_file || source.is_companion || entry->shape.size() < 2) continue;
     // Older checkpoints store position ids and attention masks.
-    if (float_dtype(*entry) == kNoFloat || entry->name.ends_with("bias")) continue;
+    if (source.dtype() == kNoFloat || entry->name.ends_with("bias")) continue;
     if (seen.insert(pattern_of(entry->name)).second) names.push_back(entry->name);
   }
   return names;
@@ -82,8 +77,7 @@ Fit fit_of(const Family& family, const Names& matrices) {
 }
 
 // The config beside a file may be another model's.
-bool mostly_fits(const Family& family, const Checkpoint& file) {
-  const Names matrices = matrices_of(file);
+bool mostly_fits(const Family& family, const Names& matrices) {
   return 2 * fit_of(family, matrices).strangers.size() < matrices.size();
 }
 
@@ -119,8 +113,7 @@ Failure no_family(const Checkpoint& checkpoint, const std::string& model_type, c
 }
 
 Recognition by_tensors(const Checkpoint& checkpoint, const std::string& model_type,
-                       std::span<const Family> families) {
-  const Names matrices = matrices_of(checkpoint);
+                       const Names& matrices, std::span<const Family> families) {
   std::vector<Fit> fits;
   for (const Family& family : families) fits.push_back(fit_of(family, matrices));
   if (fits.empty()) throw Failure(ExitCode::kBadInput, "the table has no family");
@@ -134,30 +127,30 @@ Recognition by_tensors(const Checkpoint& checkpoint, const std::string& model_ty
 
 }  // namespace
 
-Recognition recognize(const Checkpoint& checkpoint, const std::string& forced,
-                      const std::filesystem::path& table) {
+std::optional<Family> declared_family(const Checkpoint& checkpoint) {
+  return read_family({}, model_type_of(checkpoint));
+}
+
+Recognition recognize(const Checkpoint& checkpoint, std::span<const Source> sources,
+                      const std::string& forced, const std::filesystem::path& table) {
   const std::string model_type = model_type_of(checkpoint);
   if (forced == kGenericFamily) {
-    const Verdicts none = {
-        {"transformers_cpu", "untested"}, {"transformers_gpu", "untested"}, {"vllm", "untested"}};
-    return {forced, By::kFlag, model_type, {{forced}, "model", none, "", {}}};
+    return {forced, By::kFlag, model_type, {{forced}, "model", {}, "", {}}};
   }
-  const std::vector<Family> families = read_families(table);
   if (!forced.empty()) {
-    if (const Family* family = family_named(families, forced)) {
+    if (const std::optional<Family> family = read_family(table, forced)) {
       return {forced, By::kFlag, model_type, *family};
     }
     throw Failure(ExitCode::kUsage, "--family " + quote(forced) +
                                         " is unknown; it takes a model_type of transformers, such "
                                         "as llama, or generic");
   }
-  if (const Family* family = family_named(families, model_type)) {
-    if (checkpoint.is_folder() || mostly_fits(*family, checkpoint)) {
-      return {model_type, By::kModelType, model_type, *family};
-    }
-    return by_tensors(checkpoint, "", families);
+  const std::optional<Family> family = read_family(table, model_type);
+  if (family && (checkpoint.is_folder() || mostly_fits(*family, matrices_of(sources)))) {
+    return {model_type, By::kModelType, model_type, *family};
   }
-  return by_tensors(checkpoint, model_type, families);
+  return by_tensors(checkpoint, family ? "" : model_type, matrices_of(sources),
+                    read_families(table));
 }
 
 std::string how_to_force() {

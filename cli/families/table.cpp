@@ -8,6 +8,7 @@
 
 #include "cli/io/json.h"
 #include "cli/io/text.h"
+#include "cli/schemes/scheme.h"
 
 namespace cli {
 namespace {
@@ -52,6 +53,33 @@ Names names_in(const Json& loader, const std::string& ending) {
   return names;
 }
 
+ExpertStack expert_stack_from(const Json& entry) {
+  ExpertStack stack{{}, entry.value("transposed", false)};
+  for (const Json& member : entry.at("stored")) {
+    const Names parts = member.at("into");
+    const auto has_number = [](const std::string& part) { return part.find('*') != part.npos; };
+    if (parts.empty() || !std::ranges::all_of(parts, has_number))
+      throw std::invalid_argument("stacked experts need layers with a '*' to go into");
+    stack.members.push_back({member.at("name"), parts});
+  }
+  if (stack.members.empty()) throw std::invalid_argument("a stack of experts has no tensor");
+  return stack;
+}
+
+void add_trials(const Json& entry, Family& family) {
+  for (const char* name : {situation::kDense, situation::kExperts, situation::kKeptExperts})
+    family.schemes[kUsualScheme].verdicts[name] = family.loaders;
+  for (const Json& row : optional_member(entry, "schemes")) {
+    for (const std::string& scheme : row.at("names").get<Names>()) {
+      Trials& trials = family.schemes[scheme];
+      trials.form = row.value("form", "");
+      trials.kept = row.value("kept", Names());
+      for (const auto& [name, verdicts] : row.at("verdicts").items())
+        trials.verdicts[name] = verdicts.get<Verdicts>();
+    }
+  }
+}
+
 Family family_from(const Json& entry) {
   Family family{entry.at("model_types"),
                 entry.at("prefix"),
@@ -69,6 +97,9 @@ Family family_from(const Json& entry) {
       }
     }
   }
+  for (const Json& stack : optional_member(entry, "experts"))
+    family.expert_stacks.push_back(expert_stack_from(stack));
+  add_trials(entry, family);
   return family;
 }
 
@@ -94,6 +125,24 @@ std::vector<Family> read_families(const std::filesystem::path& file) {
   } catch (const std::invalid_argument& error) {
     throw malformed(error.what());
   }
+}
+
+std::optional<Family> read_family(const std::filesystem::path& file,
+                                  const std::string& model_type) {
+  const auto has_type = [&](const auto& types) {
+    return std::ranges::count(types, model_type) > 0;
+  };
+  if (!file.empty()) {
+    for (Family& family : read_families(file)) {
+      if (has_type(family.model_types)) return std::move(family);
+    }
+    return std::nullopt;
+  }
+  for (const std::string_view entry : json::items(json::find(kFamiliesJson, "families"))) {
+    if (has_type(Json::parse(json::find(entry, "model_types")).get<Names>()))
+      return family_from(Json::parse(entry));
+  }
+  return std::nullopt;
 }
 
 const NameRules& name_rules() {

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,9 @@ extern const std::string_view kGenericJson;
 
 // The usual ones first. An empty path gives the built-in table.
 std::vector<Family> read_families(const std::filesystem::path& file);
+
+// Quicker than looking through them all.
+std::optional<Family> read_family(const std::filesystem::path& file, const std::string& model_type);
 
 struct NameRules {
   struct Kept {

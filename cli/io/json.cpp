@@ -20,9 +20,9 @@ size_t skip_string(std::string_view text, size_t at) {
   return std::min(at + 1, text.size());
 }
 
-// The position of the comma or brace that ends the member whose value starts at `at`.
+// The position of the comma, brace or bracket that follows the value that starts at `at`.
 size_t skip_value(std::string_view text, size_t at) {
-  for (int depth = 0; depth > 0 || (text[at] != ',' && text[at] != '}');) {
+  for (int depth = 0; depth > 0 || (text[at] != ',' && text[at] != '}' && text[at] != ']');) {
     if (text[at] == '{' || text[at] == '[') depth++;
     if (text[at] == '}' || text[at] == ']') depth--;
     at = text[at] == '"' ? skip_string(text, at) : at + 1;
@@ -137,6 +137,16 @@ std::string cause_of(const std::exception& error) {
 std::vector<Member> members(std::string_view object) {
   std::vector<Member> found;
   for_each_member(object, [&](Member member) { found.push_back(std::move(member)); });
+  return found;
+}
+
+std::vector<std::string_view> items(std::string_view list) {
+  std::vector<std::string_view> found;
+  for (size_t at = 0; list.starts_with('[') && list[at] != ']';) {
+    const size_t value = list.find_first_not_of(kSpace, at + 1);
+    at = skip_value(list, value);
+    if (at > value) found.push_back(list.substr(value, at - value));
+  }
   return found;
 }
 

@@ -38,6 +38,8 @@ struct Member {
 
 std::vector<Member> members(std::string_view object);
 
+std::vector<std::string_view> items(std::string_view list);
+
 // The last one, as in Python, if the key is repeated.
 std::string_view find(std::string_view object, std::string_view key);
 

@@ -55,6 +55,15 @@ std::string quote(std::string_view name) {
   return '"' + printable(name.substr(0, kLongest)) + (name.size() > kLongest ? "...\"" : "\"");
 }
 
+std::string listed_text(std::span<const std::string> items, const std::string& conjunction) {
+  std::string text;
+  for (size_t i = 0; i < items.size(); i++) {
+    if (i > 0) text += i + 1 < items.size() ? ", " : ' ' + conjunction + ' ';
+    text += items[i];
+  }
+  return text;
+}
+
 std::string shape_text(std::span<const uint64_t> shape) {
   std::string text;
   for (const uint64_t size : shape) {

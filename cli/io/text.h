@@ -15,6 +15,9 @@ std::string printable(std::string_view text);
 // A name from a file, ready for a message: printable, in quotes, and cut if it is very long.
 std::string quote(std::string_view name);
 
+// "a, b or c"
+std::string listed_text(std::span<const std::string> items, const std::string& conjunction);
+
 // "576x1536", or "scalar".
 std::string shape_text(std::span<const uint64_t> shape);
 

@@ -9,6 +9,7 @@
 #include "cli/checkpoint/names.h"
 #include "cli/io/text.h"
 #include "cli/report/json_report.h"
+#include "cli/report/quantization.h"
 
 namespace cli {
 namespace {
@@ -18,20 +19,18 @@ using std::to_string;
 
 struct Totals {
   uint64_t input_bytes = 0;
-  uint64_t output_bytes = 0;
   uint64_t resumed_bytes = 0;  // of the input
 
   explicit Totals(const Outcome& outcome) {
     for (const FileResult& file : outcome.files) {
       input_bytes += file.input_bytes;
-      output_bytes += file.output_bytes;
       if (file.resumed) resumed_bytes += file.input_bytes;
     }
   }
 };
 
 const char* action_name(Action action) {
-  if (action == Action::kCopy) return "kept";
+  if (action == Action::kKeep) return "kept";
   return action == Action::kDrop ? "dropped" : "converted";
 }
 
@@ -54,17 +53,17 @@ std::string target_of(const Conversion& conversion) {
 
 // The many biases, norms and scales only count in the summary.
 bool is_listed(const Step& step) {
-  return step.source.entry->shape.size() >= 2 && step.action != Action::kDrop;
+  return step.source->stored.entry->shape.size() >= 2 && step.action != Action::kDrop;
 }
 
 void print_errors(const Conversion& conversion, const Outcome& outcome) {
   std::vector<Row> rows = {{"tensor", "dtype", "shape", "RMS error"}};
   for (size_t i = 0; i < conversion.steps.size(); i++) {
     const Step& step = conversion.steps[i];
-    const Entry& entry = *step.source.entry;
+    const Entry& entry = *step.source->stored.entry;
     if (!is_listed(step)) continue;
     rows.push_back({entry.name, entry.dtype, shape_text(entry.shape),
-                    step.action == Action::kCopy ? result_text(step) : percent(outcome.errors[i])});
+                    step.action == Action::kKeep ? result_text(step) : percent(outcome.errors[i])});
   }
   print_table(rows, "llrl");
 }
@@ -73,7 +72,7 @@ void print_errors(const Conversion& conversion, const Outcome& outcome) {
 void print_plan(const Conversion& conversion) {
   std::map<Row, std::pair<size_t, const Entry*>> groups;
   for (const Step& step : conversion.steps) {
-    const Entry& entry = *step.source.entry;
+    const Entry& entry = *step.source->stored.entry;
     if (!is_listed(step)) continue;
     auto& [count, member] = groups[{with_numbers_starred(entry.name), entry.dtype,
                                     shape_text(entry.shape), result_text(step)}];
@@ -98,33 +97,6 @@ void print_files(const Outcome& outcome) {
   print_table(rows, "lrrl");
 }
 
-void print_family(const Recognition& recognized) {
-  std::string text = "Family: " + recognized.name;
-  if (recognized.by == Recognition::By::kFlag) text += ", as --family says";
-  if (recognized.by == Recognition::By::kTensors) {
-    text += ", which the tensors fit";
-    if (!recognized.model_type.empty())
-      text += "; the model_type " + quote(recognized.model_type) + " is unknown";
-  }
-  std::puts((printable(text) + '.').c_str());
-
-  static const std::map<std::string, const char*> names = {
-      {"transformers_cpu", "transformers on a CPU"},
-      {"transformers_gpu", "transformers on a GPU"},
-      {"vllm", "vLLM"}};
-  for (const auto& [verdict, lead] : {std::pair("reads", "The family is tested with: "),
-                                      std::pair("untested", "It is not tested with: "),
-                                      std::pair("fails", "The result cannot be read by: ")}) {
-    std::string loaders;
-    for (const auto& [loader, name] : names) {
-      const auto found = recognized.family.loaders.find(loader);
-      if (found != recognized.family.loaders.end() && found->second == verdict)
-        loaders.append(loaders.empty() ? "" : ", ").append(name);
-    }
-    if (!loaders.empty()) std::printf("%s%s.\n", lead, loaders.c_str());
-  }
-}
-
 void print_other_files(const Outcome& outcome, const Request& request) {
   const auto print = [](const char* lead, const std::string& text) {
     std::printf("%s: %s\n", lead, printable(text).c_str());
@@ -139,18 +111,19 @@ void print_other_files(const Outcome& outcome, const Request& request) {
   for (const std::string& name : outcome.removed) print("Removed from the output", name);
 }
 
-void print_text(const Conversion& conversion, const Request& request, const Outcome& outcome,
-                double seconds) {
+void print_text(const Conversion& conversion, const Quantization* quantization,
+                const Request& request, const Outcome& outcome, double seconds) {
   if (outcome.errors.empty()) {
     print_plan(conversion);
   } else {
     print_errors(conversion, outcome);
   }
   if (request.dry_run) print_files(outcome);
+  if (request.dry_run && quantization != nullptr) print_alternatives(*quantization);
   std::puts("");
   print_other_files(outcome, request);
-  if (conversion.recognized != nullptr) print_family(*conversion.recognized);
-  if (conversion.recognized != nullptr && !conversion.input.is_folder()) {
+  if (quantization != nullptr) print_quantization(*quantization, request);
+  if (quantization != nullptr && !conversion.input.is_folder()) {
     std::puts(
         "No loader reads a file without its quantization_config, which --json gives. Converting "
         "the model's folder writes both.");
@@ -159,9 +132,8 @@ void print_text(const Conversion& conversion, const Request& request, const Outc
   const auto count = [&](Action action) {
     return std::ranges::count(conversion.steps, action, &Step::action);
   };
-  std::string text =
-      "Tensors: " + to_string(count(Action::kQuantize) + count(Action::kDequantize)) +
-      " converted, " + to_string(count(Action::kCopy)) + " kept.";
+  std::string text = "Tensors: " + to_string(count(Action::kConvert)) + " converted, " +
+                     to_string(count(Action::kKeep)) + " kept.";
   if (!outcome.errors.empty()) {
     text += " Largest RMS error: " + percent(std::ranges::max(outcome.errors)) + ".";
   }
@@ -169,7 +141,7 @@ void print_text(const Conversion& conversion, const Request& request, const Outc
 
   const Totals totals(outcome);
   const std::string before = size_text(totals.input_bytes);
-  const std::string after = size_text(totals.output_bytes);
+  const std::string after = size_text(outcome.output_bytes());
   if (request.dry_run) {
     std::printf("%s would become %s. Nothing was written.\n", before.c_str(), after.c_str());
   } else {
@@ -180,21 +152,8 @@ void print_text(const Conversion& conversion, const Request& request, const Outc
   }
 }
 
-std::string family_json(const Recognition& recognized) {
-  using By = Recognition::By;
-  const char* by = recognized.by == By::kModelType ? "model_type"
-                   : recognized.by == By::kTensors ? "tensors"
-                                                   : "flag";
-  json::Fields loaders;
-  for (const auto& [loader, verdict] : recognized.family.loaders)
-    loaders.emplace_back(loader, json::string(verdict));
-  return json::one_line_object({{"name", json::string(recognized.name)},
-                                {"recognized_by", json::string(by)},
-                                {"loaders", json::one_line_object(loaders)}});
-}
-
-void print_json(const Conversion& conversion, const Request& request, const Outcome& outcome,
-                double seconds) {
+void print_json(const Conversion& conversion, const Quantization* quantization,
+                const Request& request, const Outcome& outcome, double seconds) {
   const Totals totals(outcome);
   const std::string target = target_of(conversion);
   JsonReport report(conversion.command);
@@ -204,13 +163,8 @@ void print_json(const Conversion& conversion, const Request& request, const Outc
   report.add("target", json::string(target));
   report.add("seconds", json::number(seconds));
   report.add("input_bytes", to_string(totals.input_bytes));
-  report.add("output_bytes", to_string(totals.output_bytes));
-  const std::string config =
-      conversion.recognized == nullptr ? "null" : conversion.quantization_config;
-  report.add("family",
-             conversion.recognized == nullptr ? "null" : family_json(*conversion.recognized));
-  report.add("quantization_config", conversion.input.is_folder() ? config : "null");
-  report.add("required_quantization_config", conversion.input.is_folder() ? "null" : config);
+  report.add("output_bytes", to_string(outcome.output_bytes()));
+  add_quantization(report, quantization, request, conversion.input.is_folder());
   report.add_list("files", outcome.files.size(), [&](size_t i) -> json::Fields {
     const FileResult& file = outcome.files[i];
     return {{"name", json::string(file.name)},
@@ -226,10 +180,10 @@ void print_json(const Conversion& conversion, const Request& request, const Outc
   report.add("removed", json::strings(outcome.removed));
   report.add_list("tensors", conversion.steps.size(), [&](size_t i) -> json::Fields {
     const Step& step = conversion.steps[i];
-    const Entry& entry = *step.source.entry;
-    const bool measured = !outcome.errors.empty() && step.action == Action::kQuantize;
+    const Entry& entry = *step.source->stored.entry;
+    const bool measured = !outcome.errors.empty() && step.action == Action::kConvert;
     return {{"name", json::string(entry.name)},
-            {"file", json::string(step.source.shard->name)},
+            {"file", json::string(step.source->stored.shard->name)},
             {"dtype", json::string(entry.dtype)},
             {"shape", json::numbers(entry.shape)},
             {"action", json::string(action_name(step.action))},
@@ -241,9 +195,9 @@ void print_json(const Conversion& conversion, const Request& request, const Outc
 
 }  // namespace
 
-void print_report(const Conversion& conversion, const Request& request, const Outcome& outcome,
-                  double seconds) {
-  (request.json ? print_json : print_text)(conversion, request, outcome, seconds);
+void print_report(const Conversion& conversion, const Quantization* quantization,
+                  const Request& request, const Outcome& outcome, double seconds) {
+  (request.json ? print_json : print_text)(conversion, quantization, request, outcome, seconds);
 }
 
 }  // namespace cli

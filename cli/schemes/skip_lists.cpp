@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <string_view>
+#include <utility>
 
 #include "cli/checkpoint/names.h"
 #include "cli/checkpoint/tensor_kinds.h"
@@ -47,13 +48,13 @@ bool is_listed(const Layer& layer) {
 
 // transformers applies a model's renamings to the entries too. One that ends in a dot would take
 // the backslash of "\.0", and leave ".0", which also matches "10".
-std::string escaped(std::string_view name) {
+std::string escaped(std::string_view name, const char* dot_before_digit = "[.]") {
   std::string pattern;
   for (size_t i = 0; i < name.size(); i++) {
     if (name[i] == '*' || name[i] == kAnyNumber) {
       pattern += R"(\d+)";
     } else if (name[i] == '.' && name.find_first_of("0123456789", i) == i + 1) {
-      pattern += "[.]";
+      pattern += dot_before_digit;
     } else {
       if (name[i] == '.' || kRegexSyntax.find(name[i]) != std::string::npos) pattern += '\\';
       pattern += name[i];
@@ -66,6 +67,9 @@ std::string escaped(std::string_view name) {
 // or the end of it as text. (Newer versions want the former to end at a dot, and so match less.)
 class TransformersList {
  public:
+  std::set<std::string> names;
+  std::set<std::string> patterns;
+
   TransformersList(const Family& family, std::span<const StoredTensor> tensors,
                    std::span<const Layer> plan)
       : family_(family) {
@@ -88,7 +92,7 @@ class TransformersList {
   void add_kept(std::string_view stored, const Layer& layer) {
     const auto is_safe = [&](const std::string& name) { return is_unambiguous(name); };
     if (is_unambiguous(stored) && std::ranges::all_of(layer.transformers, is_safe)) {
-      entries_.emplace(stored);
+      names.emplace(stored);
     }
     for (const std::string& name : layer.transformers) {
       if (!add_if_none_is_converted(name)) add_exactly(name);
@@ -103,15 +107,13 @@ class TransformersList {
     return true;
   }
 
-  std::vector<std::string> entries() const { return {entries_.begin(), entries_.end()}; }
-
  private:
   // A model's class decides whether its names have the prefix.
   void add_exactly(const std::string& name) {
     const std::string prefix =
         family_.prefix.empty() ? "" : '(' + escaped(family_.prefix) + R"(\.)?)";
     // Experts are one module in some models, and a list of layers in others.
-    entries_.insert(prefix + escaped(name) + (name.ends_with(".experts") ? R"((\..*)?$)" : "$"));
+    patterns.insert(prefix + escaped(name) + (name.ends_with(".experts") ? R"((\..*)?$)" : "$"));
   }
 
   bool is_unambiguous(std::string_view module) const {
@@ -126,7 +128,6 @@ class TransformersList {
   std::vector<std::string> converted_;
   std::vector<std::string> reversed_;
   std::set<std::string> converted_patterns_;
-  std::set<std::string> entries_;
 };
 
 // SGLang has its own names for a tower's layers, and skips all that lies under an entry.
@@ -149,13 +150,19 @@ std::set<std::string> towers(std::span<const StoredTensor> tensors, std::span<co
   return found;
 }
 
+std::vector<std::string> merged(std::set<std::string> all, const std::set<std::string>& more) {
+  all.insert(more.begin(), more.end());
+  return {all.begin(), all.end()};
+}
+
 }  // namespace
 
-SkipLists make_skip_lists(const Checkpoint& checkpoint, const Family& family,
-                          std::span<const Layer> plan) {
+SkipLists::SkipLists(const Checkpoint& checkpoint, std::span<const Source> sources,
+                     const Family& family, std::span<const Layer> plan)
+    : towers_(towers(checkpoint.tensors(), plan)) {
   const std::span tensors = checkpoint.tensors();
   TransformersList transformers(family, tensors, plan);
-  std::set<std::string> vllm = towers(tensors, plan);
+  std::set<std::string>& vllm = vllm_names_;
   std::set<std::string_view> converted_in_vllm;
   for (size_t i = 0; i < plan.size(); i++) {
     const Layer& layer = plan[i];
@@ -163,7 +170,8 @@ SkipLists make_skip_lists(const Checkpoint& checkpoint, const Family& family,
     if (layer.reason == nullptr) converted_in_vllm.insert(layer.vllm.begin(), layer.vllm.end());
     if (layer.reason == nullptr || (!is_listed(layer) && !is_weight_matrix(*tensors[i].entry)))
       continue;
-    if (checkpoint.is_duplicate(tensors[i]) || is_quantized(*tensors[i].entry)) continue;
+    if (checkpoint.is_duplicate(tensors[i])) continue;
+    if (!sources[i].encoding && is_quantized(*tensors[i].entry)) continue;
     const std::string_view experts = experts_of(name);
     transformers.add_kept(experts.empty() ? parent_of(name) : experts, layer);
     vllm.emplace(parent_of(name));
@@ -184,9 +192,28 @@ SkipLists make_skip_lists(const Checkpoint& checkpoint, const Family& family,
   }
 
   vllm.erase("");  // of a tensor named just "weight"; it would match everything
-  const bool misses_a_layer = vllm.contains({kAnyNumber});
+  misses_a_layer_in_vllm_ = vllm.contains({kAnyNumber});
   std::erase_if(vllm, [](const std::string& name) { return name.find(kAnyNumber) != name.npos; });
-  return {{vllm.begin(), vllm.end()}, transformers.entries(), misses_a_layer};
+  transformers_names_ = std::move(transformers.names);
+  transformers_patterns_ = std::move(transformers.patterns);
+}
+
+std::vector<std::string> SkipLists::ignored_layers() const { return merged(vllm_names_, towers_); }
+
+std::vector<std::string> SkipLists::modules_to_not_convert() const {
+  return merged(transformers_names_, transformers_patterns_);
+}
+
+std::vector<std::string> SkipLists::ignore() const {
+  std::set<std::string> patterns;
+  for (const std::string& pattern : transformers_patterns_) patterns.insert("re:" + pattern);
+  for (const std::string& tower : towers_)
+    patterns.insert(R"(re:(.*\.)?)" + escaped(tower) + R"(\.)");
+  for (const std::string& name : vllm_names_) {
+    // vLLM asks about the first expert's layers, and renames only what it finds spelt plainly.
+    if (leaf_of(name) == "experts") patterns.insert("re:" + escaped(name, R"(\.)") + R"(\.)");
+  }
+  return merged(vllm_names_, patterns);
 }
 
 }  // namespace cli

@@ -6,6 +6,8 @@ set -euo pipefail
 usual=(llama qwen2 qwen3 qwen3_moe qwen3_next mixtral deepseek_v3 phi3 gemma3 qwen2_5_vl t5)
 renamed_by_vllm=(granitemoehybrid falcon_h1 zamba2 glm4v glm_ocr phimoe minicpm3 bert whisper)
 kept_for_a_loader=(nomic_bert clip blip-2 mistral3 wavlm lfm2_moe switch_transformers nllb-moe)
+stacked_experts=(gpt_oss llama4 qwen3_vl_moe)
 
-(($# > 0)) || set -- "${usual[@]}" "${renamed_by_vllm[@]}" "${kept_for_a_loader[@]}"
+(($# > 0)) || set -- "${usual[@]}" "${renamed_by_vllm[@]}" "${kept_for_a_loader[@]}" \
+  "${stacked_experts[@]}"
 exec "$(dirname "$(realpath "$0")")/../families" "$@"

@@ -16,6 +16,7 @@ INDEX = "model.safetensors.index.json"
 STAGING = "halquant.partial"
 FP8 = torch.float8_e4m3fn
 GENERIC = ("--family", "generic")
+BLOCK_FP8 = ("--scheme", "fp8-block")
 LINEAR = "model.layers.0.mlp.down_proj.weight"
 
 
@@ -134,6 +135,11 @@ def same_bytes(a, b):
         return tensor.reshape(-1).view(torch.uint8)
 
     return a.dtype == b.dtype and a.shape == b.shape and torch.equal(raw(a), raw(b))
+
+
+def assert_same_tensors(found, expected):
+    assert found.keys() == expected.keys()
+    assert not [name for name in expected if not same_bytes(found[name], expected[name])]
 
 
 def restored(codes, scales, block=(128, 128)):

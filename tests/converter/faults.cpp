@@ -1,5 +1,6 @@
 // Preloaded into the program, this strikes at the FAULT_AT-th call that changes the disk. FAULT is
-// a signal's number, or "full" for a disk on which nothing more can be created or written.
+// a signal's number, or "full" for a disk on which nothing more can be created or written. With
+// FAULT_IN_READS, reading a band of a tensor counts as such a call too.
 #include <dlfcn.h>
 #include <sys/types.h>
 
@@ -44,6 +45,12 @@ extern "C" {
 
 ssize_t pwrite(int file, const void* data, size_t bytes, off_t offset) {
   return forward<ssize_t>("pwrite", kNeedsSpace, file, data, bytes, offset);
+}
+ssize_t pread(int file, void* data, size_t bytes, off_t offset) {
+  constexpr size_t kLargerThanAHeader = 1 << 14;
+  if (bytes > kLargerThanAHeader && std::getenv("FAULT_IN_READS") != nullptr) count_call();
+  static const auto next = reinterpret_cast<decltype(&pread)>(dlsym(RTLD_NEXT, "pread"));
+  return next(file, data, bytes, offset);
 }
 int fallocate(int file, int mode, off_t offset, off_t bytes) {
   return forward<int>("fallocate", kNeedsSpace, file, mode, offset, bytes);

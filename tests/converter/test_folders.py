@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 import torch
 from checkpoints import (
+    BLOCK_FP8,
     FP8,
     GENERIC,
     INDEX,
@@ -24,8 +26,10 @@ from checkpoints import (
     same_bytes,
     shard_name,
     write_model,
+    write_shapes,
     write_zeros,
 )
+from formats import SCHEMES
 from safetensors import safe_open
 from safetensors.torch import load_file
 
@@ -88,7 +92,7 @@ def test_ragged_layers_are_kept_and_reported_unless_asked_for(tmp_path, out):
     tensors = {"l.0.a.weight": normal(128, 128), "l.0.b.weight": normal(192, 128)}
     tensors["l.0.experts.gate_up_proj"] = normal(2, 128, 256)
     source = write_model(tmp_path / "source", tensors)
-    text = run("quantize", source, out, *GENERIC).stdout
+    text = run("quantize", source, out, *BLOCK_FP8, *GENERIC).stdout
     assert "192x128  kept: ragged" in text
     assert "2x128x256  kept: unknown fused layout" in text
     assert same_bytes(read_tensors(out)["l.0.b.weight"], tensors["l.0.b.weight"])
@@ -124,15 +128,15 @@ def test_a_dry_run_writes_nothing_and_knows_the_sizes(model, out):
     sizes = {name: len(data) for name, data in contents(out).items() if data is not None}
     assert {file["name"]: file["output_bytes"] for file in dry["files"]} == sizes
     assert dry["output_bytes"] == sum(sizes.values())
-    assert real == dry | {"dry_run": False, "seconds": real["seconds"]}
+    assert real == dry | {"dry_run": False, "seconds": real["seconds"], "schemes": None}
 
 
 def test_the_json_report_has_its_documented_members(model, out):
     result = report("quantize", model, out)
     assert " ".join(result) == (
         "format_version command input output dry_run target seconds input_bytes output_bytes "
-        "family quantization_config required_quantization_config files left_out links_outside "
-        "removed tensors"
+        "family scheme quantization_config required_quantization_config schemes files left_out "
+        "links_outside removed tensors"
     )
     assert result["format_version"] == 1
     assert result["quantization_config"] == read_json(out / "config.json")["quantization_config"]
@@ -161,9 +165,26 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 def test_memory_stays_below_the_size_of_one_tensor_on_any_number_of_threads(tmp_path, out):
     source = write_model(tmp_path / "source", {})
     write_zeros(source / "model.safetensors", {LINEAR: (8192, 32768)})  # 537 MB
-    assert peak_megabytes("quantize", source, out, "--threads", "1024") < 300
-    assert peak_megabytes("compare", source, out, "--threads", "1024") < 300
+    assert peak_megabytes("quantize", source, out, "--threads", "1024") < 256
+    assert peak_megabytes("compare", source, out, "--threads", "1024") < 256
     (out / "model.safetensors").unlink()
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("model_type", ["llama", "llama4"])
+def test_memory_does_not_grow_with_a_tensor_ten_times_larger(tmp_path, out, scheme, model_type):
+    peaks = []
+    for count in (1, 10):
+        shapes = {LINEAR: (count * 2048, 4096)}
+        if model_type == "llama4":
+            module = "language_model.model.layers.0.feed_forward.experts"
+            shapes = {f"{module}.gate_up_proj": (count, 2048, 4096)}
+            shapes[f"{module}.down_proj"] = (count, 2048, 2048)
+        source = write_shapes(tmp_path / "source", shapes, model_type=model_type)
+        flags = ["--scheme", scheme, "--threads", "1", "--overwrite"]
+        peaks.append(peak_megabytes("quantize", source, out, *flags))
+    shutil.rmtree(out)
+    assert peaks[1] < peaks[0] + 4
 
 
 def test_memory_holds_the_headers_of_the_largest_models(tmp_path, out):

@@ -1,9 +1,11 @@
 """Converted models, loaded and run by transformers. On a CPU it dequantizes as it loads."""
 
 import pytest
+import specified
 import torch
 from checkpoints import FP8, named, read_json, read_tensors, relative_error, report, run
-from transformers import AutoConfig, AutoModelForCausalLM
+from formats import COMPRESSED, weight_in
+from transformers import AutoConfig, AutoModelForCausalLM, CompressedTensorsConfig
 
 import halquant.nn
 
@@ -29,9 +31,9 @@ def save_model(folder, model_type, dtype, shard_size, **settings):
     model.save_pretrained(folder, max_shard_size=shard_size)
 
 
-def load(folder, dtype=torch.float32):
+def load(folder, dtype=torch.float32, **options):
     model, info = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=dtype, output_loading_info=True
+        folder, dtype=dtype, output_loading_info=True, **options
     )
     assert not any(info.values()), info
     return model
@@ -67,11 +69,24 @@ def test_logits_stay_nearly_the_same(
 ):
     source = tmp_path / "source"
     save_model(source, model_type, dtype, shard_size, **settings)
-    names = named(report("quantize", source, out, *flags), "converted")
+    names = named(report("quantize", source, out, "--scheme=fp8-block", *flags), "converted")
     assert len(names) == converted
     assert names == {name for name, tensor in read_tensors(out).items() if tensor.dtype == FP8}
     # Each weight is off by 2.6%. A misread scale would be off by far more.
     assert 0.001 < relative_error(logits(source), logits(out)) < 0.08
+
+
+@pytest.mark.filterwarnings("ignore:You passed `quantization_config`")
+@pytest.mark.parametrize("scheme", COMPRESSED)
+def test_a_dense_model_loads_with_exactly_the_specified_weights(tmp_path, out, scheme):
+    source = tmp_path / "source"
+    save_model(source, "qwen2", torch.bfloat16, "200KB", hidden_size=192, tie_word_embeddings=True)
+    run("quantize", source, out, "--scheme", scheme)
+    weights = read_tensors(source)
+    stored = specified.model_of(weights, scheme, group=64)
+    model = load(out, torch.bfloat16, quantization_config=CompressedTensorsConfig(dequantize=True))
+    expected = {name: weight_in(stored, name).bfloat16() for name in weights}
+    torch.testing.assert_close(dict(model.named_parameters()), expected, rtol=0, atol=0)
 
 
 def test_dequantize_gives_the_weights_that_transformers_computes(tmp_path, out):

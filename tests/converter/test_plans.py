@@ -1,7 +1,7 @@
-"""Which layers are kept, and why."""
+"""Which layers are kept, and why. Block FP8 has the most reasons."""
 
 import pytest
-from checkpoints import GENERIC, llama_shapes, reasons, report, run, write_shapes
+from checkpoints import BLOCK_FP8, GENERIC, llama_shapes, reasons, report, run, write_shapes
 
 WHOLE = (256, 128)
 
@@ -10,9 +10,8 @@ WHOLE = (256, 128)
 def plan(tmp_path):
     def reasons_for(layers, *flags, **config):
         shapes = {f"{layer}.weight": shape for layer, shape in layers.items()}
-        return reasons(
-            report("quantize", write_shapes(tmp_path, shapes, **config), "--dry-run", *flags)
-        )
+        source = write_shapes(tmp_path, shapes, **config)
+        return reasons(report("quantize", source, "--dry-run", *BLOCK_FP8, *flags))
 
     return reasons_for
 
@@ -71,7 +70,8 @@ def test_each_part_of_a_matrix_that_is_split_has_whole_blocks(
 
 def test_the_message_for_such_a_part_is_true(tmp_path):
     shapes = {"h.0.attn.c_attn.weight": (384, 256), "h.0.attn.c_proj.weight": (256, 256)}
-    text = run("quantize", write_shapes(tmp_path, shapes, model_type="gpt_bigcode"), "--dry-run")
+    source = write_shapes(tmp_path, shapes, model_type="gpt_bigcode")
+    text = run("quantize", source, "--dry-run", *BLOCK_FP8)
     assert "384x256  kept: ragged (a loader cuts it inside a block)" in text.stdout
 
 

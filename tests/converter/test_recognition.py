@@ -31,7 +31,9 @@ def test_a_stored_attention_mask_is_no_stranger(tmp_path):
 def test_a_variant_that_transformers_cannot_read_is_refused(tmp_path, out, refused):
     shapes = llama_shapes() | {"model.layers.0.experts.down_proj": (2, 256, 256)}
     source = write_shapes(tmp_path / "in", shapes, model_type="gemma4_text")
-    refused(4, "a kind of gemma4_text model that transformers cannot", "quantize", source, out)
+    cause = "a kind of gemma4_text model that transformers cannot read in fp8-block"
+    refused(4, cause, "quantize", source, out, "--scheme", "fp8-block")
+    assert plan(source)["scheme"]["name"] == "fp8-row"
 
 
 def test_any_other_is_refused_with_the_tensor_and_the_flag(tmp_path, out, refused):
@@ -89,7 +91,7 @@ def test_the_report_names_a_loader_that_cannot_read_the_result(tmp_path):
     loaders = {"transformers_cpu": "reads", "vllm": "fails"}
     table = table_with(tmp_path / "table", loaders, {"linear": ["fc"]})
     assert "cannot be read by: vLLM." in run("quantize", source, "--dry-run", *table).stdout
-    assert plan(source, *table)["family"]["loaders"] == loaders
+    assert plan(source, *table)["family"]["loaders"] == loaders | {"transformers_gpu": "untested"}
 
 
 def test_a_malformed_table(model, out, tmp_path, refused):

@@ -95,9 +95,9 @@ def test_a_model_that_is_already_quantized(model, out, tmp_path, refused):
 
 def test_nothing_to_convert(model, out, tmp_path, refused):
     ragged = write_model(tmp_path / "ragged", {LINEAR: normal(576, 576)})
-    refused(4, "multiple of 128): 1. --convert-ragged", "quantize", ragged, out)
+    refused(4, "whole blocks): 1. It converts with", "quantize", ragged, out, "--scheme=fp8-block")
     refused(4, "nothing to convert", "quantize", model, out, "--skip", "mlp")
-    refused(4, "holds no FP8 tensor", "dequantize", model, out)
+    refused(4, "holds no quantized tensor", "dequantize", model, out)
 
 
 @pytest.mark.parametrize("value", [torch.nan, -torch.inf])

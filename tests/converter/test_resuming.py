@@ -14,12 +14,15 @@ from checkpoints import (
     contents,
     edit_json,
     named,
+    normal,
     read_json,
     report,
     run,
     shard_name,
+    write_model,
     write_small_model,
 )
+from formats import SCHEMES
 from safetensors.torch import load_file, save_file
 
 PRELOAD = os.environ | {"LD_PRELOAD": str(BUILD / "lib/libhalquant_faults.so")}
@@ -35,21 +38,28 @@ def recorded_shards(folder):
     return len(read_json(state)["finished"]) if state.exists() else 0
 
 
-@pytest.mark.parametrize("fault", EXIT_CODES)
-@pytest.mark.parametrize("overwrite", [False, True])
-def test_a_fault_at_any_moment_loses_nothing(model, out, tmp_path, fault, overwrite):
-    run("quantize", model, tmp_path / "new")
+@pytest.mark.parametrize(
+    ("scheme", "fault", "overwrite"),
+    [
+        *itertools.product([SCHEMES[0], "nvfp4"], EXIT_CODES, [False, True]),
+        *((scheme, str(signal.SIGKILL), True) for scheme in SCHEMES[1:] if scheme != "nvfp4"),
+    ],
+)
+def test_a_fault_at_any_moment_loses_nothing(model, out, tmp_path, scheme, fault, overwrite):
+    run("quantize", model, tmp_path / "new", "--scheme", scheme)
     run("quantize", write_small_model(tmp_path / "other", seed="old"), tmp_path / "old")
     source, new = contents(model), contents(tmp_path / "new")
     old = contents(tmp_path / "old") if overwrite else {}
-    command = ["quantize", model, out, "--json", *["--overwrite"] * overwrite]
+    command = ["quantize", model, out, "--json", "--scheme", scheme, *["--overwrite"] * overwrite]
+    # NVFP4's first pass only reads.
+    faulty = PRELOAD | {"FAULT": fault} | ({"FAULT_IN_READS": "1"} if scheme == "nvfp4" else {})
 
     resumed_counts = set()
     for moment in itertools.count(1):
         shutil.rmtree(out, ignore_errors=True)
         if overwrite:
             shutil.copytree(tmp_path / "old", out)
-        result = run(*command, code=None, env=PRELOAD | {"FAULT": fault, "FAULT_AT": str(moment)})
+        result = run(*command, code=None, env=faulty | {"FAULT_AT": str(moment)})
         if "<fault>" not in result.stderr:
             break
         left = in_place(out)
@@ -106,10 +116,25 @@ def test_a_shard_is_redone_if_its_source_or_its_result_changed(model, out, tmp_p
     assert contents(out) == contents(tmp_path / "fresh")
 
 
+def test_a_shard_is_redone_if_a_layer_that_shares_its_global_scale_changed(tmp_path, out):
+    names = [f"model.layers.0.self_attn.{leaf}_proj.weight" for leaf in "qok"] + ["norm.weight"]
+    shards = [{name: normal(128, 128)} for name in names]
+    shards[3]["norm.weight"][0, 0] = torch.nan
+    source = write_model(tmp_path / "source", *shards)
+    run("quantize", source, out, "--scheme=nvfp4", code=4)
+    save_file({names[2]: normal(128, 128) * 9}, source / shard_name(3, 4))
+    save_file({names[3]: normal(128, 128)}, source / shard_name(4, 4))
+    result = report("quantize", source, out, "--scheme=nvfp4")
+    assert named(result, "resumed", "files") == {shard_name(2, 4)}
+    run("quantize", source, tmp_path / "fresh", "--scheme=nvfp4")
+    assert contents(out) == contents(tmp_path / "fresh")
+
+
 def test_other_settings_do_not_mix_with_unfinished_work(model, out, tmp_path, mend):
     mend()
     before = contents(out)
     assert "other settings" in run("quantize", model, out, "--pow2-scales", code=5).stderr
+    assert "other settings" in run("quantize", model, out, "--scheme=int8", code=5).stderr
     other = write_small_model(tmp_path / "other", seed="other")
     assert "other settings" in run("quantize", other, out, code=5).stderr
     assert contents(out) == before
@@ -151,4 +176,20 @@ def test_a_run_that_the_first_release_left_resumes(model, out, tmp_path, mend):
     (out / STAGING / "state.json").write_text(json.dumps(state))
     assert len(named(report("quantize", model, out), "resumed", "files")) == 2
     run("quantize", model, tmp_path / "fresh")
+    assert contents(out) == contents(tmp_path / "fresh")
+
+
+def test_it_ends_in_block_fp8_though_the_default_is_now_another(tmp_path, out):
+    shards = [{f"model.layers.{n}.mlp.down_proj.weight": normal(128 + n, 128)} for n in range(3)]
+    good = write_model(tmp_path / "good", *shards)
+    next(iter(shards[2].values()))[0, 0] = torch.nan
+    source = write_model(tmp_path / "source", *shards)
+    run("quantize", source, out, "--scheme=fp8-block", code=4)
+    newer = ("scheme", "group_size")
+    edit_json(out / STAGING / "state.json", lambda state: [*map(state["settings"].pop, newer)])
+    shutil.copy(good / shard_name(3), source)
+
+    assert report("quantize", source, "--dry-run")["scheme"]["name"] == "fp8-row"
+    assert len(named(report("quantize", source, out), "resumed", "files")) == 2
+    run("quantize", source, tmp_path / "fresh", "--scheme=fp8-block")
     assert contents(out) == contents(tmp_path / "fresh")

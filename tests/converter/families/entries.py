@@ -64,6 +64,8 @@ class Entry:
         self.matrices = defaultdict(Matrix)
         self.loaders = {}
         self.counted = None  # the pattern whose matrices a `+` counts
+        self.experts = []  # the stacks of experts, as the table has them
+        self.schemes = {}  # for each, its "form" and its "verdicts"
 
     def bare(self, name):
         return name.removeprefix(f"{self.prefix}.")
@@ -107,7 +109,7 @@ class Entry:
         """A tied head, or one that another class adds, is a linear layer that no file holds."""
         known = {alias for matrix in self.matrices.values() for alias in matrix.transformers}
         known = {pattern_of(alias.replace("#", "*")) for alias in known}
-        for module in sorted(in_transformers.replaced_modules(model)):
+        for module in sorted(in_transformers.quantizable_modules(model)):
             if (pattern := pattern_of(self.bare(module))) not in known:
                 self.matrices[pattern].keep(role_by_name(f"{module}.weight") or "loader_keeps")
                 self.matrices[pattern].transformers.add(pattern)

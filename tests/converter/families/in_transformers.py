@@ -1,6 +1,7 @@
-"""transformers' two ways to load FP8: to dequantize, as on a CPU, and to keep it, as on a GPU."""
+"""transformers' two ways to load a quantized model: to dequantize it, and to keep its codes."""
 
 import contextlib
+import io
 import os
 from dataclasses import dataclass
 from types import MethodType
@@ -9,18 +10,24 @@ from unittest import mock
 import torch
 import transformers
 from checkpoints import FP8, read_json, relative_error, restored
-from specimens import Misread, misread
+from specimens import TOLERANCE, Misread, misread
 from tiny_configs import auto_classes
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
 from transformers.integrations import finegrained_fp8
 from transformers.pytorch_utils import Conv1D
+from transformers.quantizers.base import SequentialLlama4TextExperts
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 from transformers.quantizers.quantizers_utils import should_convert_module
 
 os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
 transformers.logging.set_verbosity(transformers.logging.CRITICAL)
 transformers.logging.disable_progress_bar()
+
+DEQUANTIZING = {
+    "compressed-tensors": transformers.CompressedTensorsConfig,
+    "mxfp4": transformers.Mxfp4Config,
+}
 
 
 @dataclass
@@ -69,27 +76,52 @@ def first_output(model):
         return error
 
 
-def load(loader, folder, *, as_on_gpu=False, run=False):
+def from_pretrained(loader, folder, **options):
     model_type = read_json(folder / "config.json")["model_type"]
     if loader.config_class.model_type != model_type:  # The auto class picks the text model out.
-        from_pretrained = auto_classes(model_type).get(loader, loader).from_pretrained
+        function = auto_classes(model_type).get(loader, loader).from_pretrained
     else:  # A class's own version may not pass the loading info on.
-        from_pretrained = MethodType(transformers.PreTrainedModel.from_pretrained.__func__, loader)
-    on_gpu = mock.patch.object(FineGrainedFP8HfQuantizer, "validate_environment")
+        function = MethodType(transformers.PreTrainedModel.from_pretrained.__func__, loader)
     torch.manual_seed(0)
-    with on_gpu if as_on_gpu else contextlib.nullcontext():
-        model, info = from_pretrained(
-            folder, dtype=torch.float32, experts_implementation="eager", output_loading_info=True
-        )
-    parameters = model.state_dict()
+    model, info = function(
+        folder, experts_implementation="eager", output_loading_info=True, **options
+    )
     made_up = set(info["missing_keys"])
     made_up |= {k for k, source in model.all_tied_weights_keys.items() if source in made_up}
-    return Loaded(parameters, made_up, first_output(model) if run else None)
+    return model, made_up
 
 
-def check_weights(reference, loaded):
+def load(loader, folder, *, as_on_gpu=False, run=False):
+    on_gpu = mock.patch.object(FineGrainedFP8HfQuantizer, "validate_environment")
+    with on_gpu if as_on_gpu else contextlib.nullcontext():
+        model, made_up = from_pretrained(loader, folder, dtype=torch.float32)
+    return Loaded(model.state_dict(), made_up, first_output(model) if run else None)
+
+
+def load_in_bf16(loader, folder, *, dequantize=False, run=False):
+    """Without `dequantize`, compressed-tensors decompresses a model when it first runs."""
+    options = {}
+    if dequantize:
+        method = read_json(folder / "config.json")["quantization_config"]["quant_method"]
+        options["quantization_config"] = DEQUANTIZING[method](dequantize=True)
+    with contextlib.redirect_stderr(io.StringIO()):  # It is full of progress bars.
+        model, made_up = from_pretrained(loader, folder, dtype=torch.bfloat16, **options)
+        output = first_output(model) if run else None
+        if hasattr(model, "ct_decompress_hook"):
+            model.hf_quantizer.compressor.decompress_model(model)
+    parameters = model.state_dict()
+    for name, module in model.named_modules():
+        if isinstance(module, SequentialLlama4TextExperts):
+            parameters[f"{name}.down_proj"] = torch.stack([e.down_proj.weight.T for e in module])
+            parameters[f"{name}.gate_up_proj"] = torch.stack(
+                [torch.cat([e.gate_proj.weight, e.up_proj.weight]).T for e in module]
+            )
+    return Loaded(parameters, made_up, output)
+
+
+def check_weights(reference, loaded, tolerance=TOLERANCE):
     expected = {k: v for k, v in reference.parameters.items() if k not in reference.made_up}
-    wrong = misread(expected, loaded.parameters)
+    wrong = misread(expected, loaded.parameters, tolerance)
     wrong += [k for k in reference.made_up if loaded.parameters[k].dtype == FP8]
     wrong += loaded.made_up - reference.made_up
     if wrong:
@@ -110,7 +142,7 @@ def check_output(dequantized, loaded):
 class Destination:
     """Where a stored matrix ends up in a model."""
 
-    modules: set[str]  # those that become FP8 unless modules_to_not_convert names them
+    modules: set[str]  # those that are quantized unless the config names them
     reason: str | None  # why it cannot be FP8
     parts: int = 1
 
@@ -125,9 +157,16 @@ def replaced_modules(model):
     return {name for name, module in modules if is_replaced(name, module)}
 
 
+def quantizable_modules(model):
+    """compressed-tensors also takes the subclasses of Linear."""
+    modules = model.named_modules(remove_duplicate=False)
+    return replaced_modules(model) | {k for k, v in modules if isinstance(v, torch.nn.Linear)}
+
+
 def survey(model, names):
     """The destination of each of these stored names that the model reads."""
     state, replaced = model.state_dict(), replaced_modules(model)
+    quantizable = quantizable_modules(model)
     conversions = get_model_conversion_mapping(model)
     renamings = [c for c in conversions if isinstance(c, WeightRenaming)]
     converters = [c for c in conversions if isinstance(c, WeightConverter)]
@@ -156,6 +195,6 @@ def survey(model, names):
             reason = "conv1d"
         elif around or tied & {*targets} or not all(map(becomes_fp8, layers)):
             reason = "loader_keeps"
-        return Destination(replaced & {*layers} | around, reason, len(targets))
+        return Destination(quantizable & {*layers} | around, reason, len(targets))
 
     return {name: destination(targets) for name in names if (targets := targets_of(name))}

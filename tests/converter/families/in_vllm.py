@@ -2,7 +2,10 @@
 
 import contextlib
 import functools
+import importlib
 import os
+import pkgutil
+import re
 import tempfile
 import types
 from dataclasses import dataclass
@@ -13,6 +16,7 @@ os.environ["VLLM_CACHE_ROOT"] = os.path.join(tempfile.gettempdir(), "halquant-vl
 
 import torch
 from checkpoints import FP8
+from formats import decoded
 from names import is_matrix
 from safetensors.torch import load_file
 from specimens import misread
@@ -20,7 +24,7 @@ from vllm import distributed
 from vllm.config import CompilationConfig, ModelConfig, VllmConfig, set_current_vllm_config
 from vllm.model_executor.layers.attention import mla_attention
 from vllm.model_executor.layers.linear import LinearBase, UnquantizedLinearMethod
-from vllm.model_executor.layers.quantization import fp8
+from vllm.model_executor.layers.quantization import compressed_tensors, fp8, mxfp4
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.model_executor.models import registry
 from vllm.model_executor.models.transformers.multimodal import MultiModalProcessingInfo
@@ -28,6 +32,7 @@ from vllm.platforms import current_platform
 from vllm.utils.torch_utils import set_default_torch_dtype
 
 ALL_FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+ANYTHING = mock.MagicMock(__name__="AnyKernel")
 FIRST_TAG = 0x3000  # as the bits of a bf16
 
 
@@ -49,6 +54,19 @@ def any_attention(*arguments, use_sparse=False, choose=mla_attention.get_attn_ba
     return sparse if use_sparse else backend
 
 
+def kernel_choices():
+    """Patches for each function with which a quantization method picks its kernels."""
+    package = compressed_tensors
+    inner = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
+    names = [found.name for found in inner if "flydsl" not in found.name]  # That one needs ROCm.
+    for module in [fp8, mxfp4, *map(importlib.import_module, names)]:
+        for name in list(vars(module)):
+            if re.fullmatch(r"select_\w+_moe_backend", name):
+                yield mock.patch.object(module, name, lambda *_, **__: (ANYTHING, ANYTHING))
+            elif re.fullmatch(r"(init|choose)_\w+_linear_kernel", name):
+                yield mock.patch.object(module, name, lambda *_, **__: ANYTHING)
+
+
 @functools.cache
 def start():
     processor = types.SimpleNamespace(image_processor=None)
@@ -58,9 +76,8 @@ def start():
         mock.patch.object(registry, "_run_in_subprocess", lambda function: function()),
         mock.patch.object(torch.ops, "_C", mock.Mock()),
         mock.patch.object(type(current_platform), "check_and_update_config"),
-        mock.patch.object(fp8, "init_fp8_linear_kernel"),
         mock.patch.object(fp8, "expose_input_quant_key"),
-        mock.patch.object(fp8, "select_fp8_moe_backend", return_value=(mock.Mock(), mock.Mock())),
+        *kernel_choices(),
     ]:
         patch.start()
     with set_current_vllm_config(VllmConfig()), tempfile.TemporaryDirectory() as folder:
@@ -80,7 +97,8 @@ def empty_model(folder, **overrides):
     with set_current_vllm_config(config), set_default_torch_dtype(torch.bfloat16), torch.no_grad():
         model = initialize_model(config)
         for name, parameter in model.named_parameters():
-            parameter.data.fill_(torch.nan if name.endswith("_scale_inv") else 0)
+            is_scale = re.search("weight(_global)?_scale(_inv)?$", name)
+            parameter.data.fill_(torch.nan if is_scale and parameter.is_floating_point() else 0)
         yield model
 
 
@@ -96,6 +114,27 @@ def check(reference, folder):
     unwritten = [k for k, v in loaded.items() if k.endswith("_scale_inv") and v.isnan().any()]
     unexpected = [k for k, v in loaded.items() if v.dtype == FP8 and k not in reference]
     return misread(reference, loaded) + unwritten + unexpected
+
+
+def with_values(loaded):
+    """With each weight of compressed-tensors or gpt-oss as the values that it stands for."""
+    result = dict(loaded)
+    for name in [k.removesuffix("_scale") for k in loaded if k.endswith("weight_scale")]:
+        codes, scales = loaded.get(f"{name}_packed", loaded.get(name)), loaded[f"{name}_scale"]
+        shared = loaded.get(f"{name}_global_scale")
+        if shared is not None:  # One for each part of a joined layer, of which only one is used.
+            shared = shared.reshape(*codes.shape[:-2], 1, -1)
+            agree = (shared == shared[..., :1]).all()
+            shared = shared[..., :1] if agree else torch.nan
+        result[name] = decoded(codes, scales, shared)
+    return result
+
+
+def check_values(reference, folder, tolerance):
+    """The parameters that differ from `reference`, or are quantized though it lacks them."""
+    loaded = with_values(parameters(folder))
+    unwritten = [k for k, v in loaded.items() if k.endswith("weight") and k not in reference]
+    return misread(reference, loaded, tolerance) + unwritten
 
 
 @dataclass

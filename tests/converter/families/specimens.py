@@ -114,7 +114,7 @@ def specimens_of(model_type):
     return found
 
 
-def misread(reference, loaded):
+def misread(reference, loaded, tolerance=TOLERANCE):
     """The names of the weights that are too far off. Both are dictionaries of parameters."""
     wrong = []
     for name, expected in reference.items():
@@ -132,6 +132,6 @@ def misread(reference, loaded):
         elif value.dtype == expected.dtype and torch.equal(value, expected):
             continue
         expected = expected.float()
-        if not (value.float() - expected).norm() <= TOLERANCE * expected.norm():
+        if not (value.float() - expected).norm() <= tolerance * expected.norm():
             wrong.append(name)
     return wrong

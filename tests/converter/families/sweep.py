@@ -17,6 +17,7 @@ import table
 import torch
 from earning import earn
 from entries import Entry
+from scheme_trial import earn_schemes, verify_schemes
 from tiny_configs import model_types
 from trial import LOADERS, Trial
 
@@ -37,6 +38,15 @@ def update(model_type, folder, notes):
         return table.to_json(entry)
     entry, verdicts = earn(model_type, trial)
     entry.loaders = verdicts
+    if "reads" in verdicts.values():
+        earn_schemes(entry, trial)
+    return table.to_json(entry)
+
+
+def update_schemes(model_type, folder, notes):
+    entry = table.from_json(table.read()[model_type], model_type)
+    if "reads" in entry.loaders.values():
+        earn_schemes(entry, Trial(model_type, folder, notes, built_in=False))
     return table.to_json(entry)
 
 
@@ -48,6 +58,8 @@ def verify(model_type, folder, notes):
     for loader in loaders:
         outcome = trial.outcome(entry, loader)
         assert outcome is True, f"{loader}: {outcome or 'nothing was tried'}"
+    if loaders:
+        verify_schemes(entry, trial)
     return family
 
 
@@ -71,14 +83,18 @@ def work(job, model_type):
 def main():
     parser = argparse.ArgumentParser(prog="scripts/families", description=__doc__)
     parser.add_argument("model_types", nargs="*", help="by default all that transformers has")
-    parser.add_argument("--update", action="store_true", help="write their entries and the manual")
+    for flag, job, text in [
+        ("--update", update, "write their entries and the manual"),
+        ("--update-schemes", update_schemes, "the same, keeping which layers are converted"),
+    ]:
+        parser.add_argument(flag, dest="update", action="store_const", const=job, help=text)
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     logging.disable()
 
-    job = functools.partial(work, update if options.update else verify)
+    job = functools.partial(work, options.update or verify)
     names, failed = options.model_types or model_types(), []
     with multiprocessing.get_context("fork").Pool(options.jobs, maxtasksperchild=1) as pool:
         for name, family, notes, seconds in pool.imap_unordered(job, names):

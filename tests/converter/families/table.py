@@ -50,12 +50,22 @@ def to_json(entry):
     family = {"model_types": [entry.model_type], "prefix": entry.prefix, "loaders": entry.loaders}
     if entry.counted:
         family["counted"] = entry.counted
+    if entry.experts:
+        family["experts"] = entry.experts
+    equal = defaultdict(list)
+    for name, trials in entry.schemes.items():
+        equal[json.dumps(trials)].append(name)
+    family["schemes"] = [{"names": names} | json.loads(text) for text, names in equal.items()]
     return family | {"stacks": [stacks[key] for key in sorted(stacks)]}
 
 
 def from_json(family, model_type):
     entry = Entry(model_type, family["prefix"])
     entry.loaders, entry.counted = family["loaders"], family.get("counted")
+    entry.experts = family.get("experts", [])
+    for row in family.get("schemes", []):
+        for name in row["names"]:
+            entry.schemes[name] = {key: row[key] for key in row if key != "names"}
     for stack in family["stacks"]:
         for role, tails in stack["matrices"].items():
             for tail in tails:
@@ -90,6 +100,11 @@ def write(by_model_type):
     texts = []
     for names in equal.values():
         family = by_model_type[names[0]] | {"model_types": names}
-        stacks = ",\n  ".join(json.dumps(stack) for stack in family.pop("stacks"))
-        texts.append(f'{json.dumps(family)[:-1]}, "stacks": [\n  {stacks}]}}')
+        lists = ""
+        for key in ("experts", "schemes", "stacks"):
+            if items := family.pop(key, None):
+                lists += f', "{key}": [\n  ' + ",\n  ".join(map(json.dumps, items)) + "]"
+            elif key == "stacks":
+                lists += ', "stacks": []'
+        texts.append(f"{json.dumps(family)[:-1]}{lists}}}")
     TABLE.write_text('{"families": [\n' + ",\n".join(texts) + "\n]}\n")

@@ -36,6 +36,16 @@ def mixed_skips(entry, converted):
     return flags
 
 
+def stacked_in(entry, specimen):
+    """The names of the tensors that hold all experts of a layer."""
+    endings = tuple(f".{member['name']}" for stack in entry.experts for member in stack["stored"])
+    return [k for k, v in specimen.tensors.items() if k.endswith(endings) and v.ndim == 3]
+
+
+def stacked_skips(entry, specimen):
+    return [flag for name in stacked_in(entry, specimen) for flag in ("--skip", name)]
+
+
 class Trial:
     def __init__(self, model_type, folder: Path, notes, *, built_in):
         """With `built_in`, the program goes by its own table and not by the entry under test."""
@@ -67,12 +77,13 @@ class Trial:
         return folder / "out", named(json.loads(result.stdout), "converted")
 
     def conversions(self, entry, specimen):
-        """The default one, then one with layers of every kind kept."""
+        """In block FP8: the whole one, then one with layers of every kind kept."""
         family = json.dumps(table.to_json(entry))
-        default, converted = self.quantized(specimen, family)
+        flags = ("--scheme", "fp8-block", *stacked_skips(entry, specimen))
+        default, converted = self.quantized(specimen, family, *flags)
         if default is None:
             return []
-        mixed, _ = self.quantized(specimen, family, *mixed_skips(entry, converted))
+        mixed, _ = self.quantized(specimen, family, *flags, *mixed_skips(entry, converted))
         return [default, mixed] if mixed else [default]
 
     def worth_trying(self, entry, loader):
@@ -110,7 +121,8 @@ class Trial:
         if loader == "vllm":
             return self.check_vllm(entry, specimen)
         on_gpu = loader == "transformers_gpu"
-        tried = [self.check_transformers(entry, specimen, c, on_gpu) for c in specimen.readers]
+        folders = self.conversions(entry, specimen)
+        tried = [self.check_folders(folders, specimen, c, on_gpu) for c in specimen.readers]
         return any(tried)
 
     def read_by_vllm(self, specimen):
@@ -136,8 +148,8 @@ class Trial:
                 raise Misread(f"{len(wrong)} weights, such as {wrong[0]}")
         return bool(folders)
 
-    def check_transformers(self, entry, specimen, model_class, on_gpu):
-        folders = self.conversions(entry, specimen)
+    def check_folders(self, folders, specimen, model_class, on_gpu):
+        """In transformers, as block FP8."""
         original = folders and or_none(self.in_transformers, model_class, self.source(specimen))
         if not original or not original.is_whole:
             return False

@@ -1,8 +1,7 @@
-#include "cli/checkpoint/index.h"
+#include "cli/conversion/index.h"
 
 #include <vector>
 
-#include "cli/checkpoint/shard_writer.h"
 #include "cli/io/json.h"
 
 namespace cli {
@@ -14,13 +13,13 @@ std::string updated_index(const Checkpoint& checkpoint, std::span<const Step> st
   uint64_t total_size = 0;
   std::vector<bool> listed(steps.size());
   const auto list = [&](size_t i) {
-    if (listed[i] || steps[i].source.shard->is_side_file) return;
+    if (listed[i] || steps[i].source->stored.shard->is_side_file) return;
     listed[i] = true;
-    for (const safetensors::Entry& result : results_of(steps[i])) {
+    for (const safetensors::Entry& result : steps[i].entries()) {
       weight_map.append(weight_map.size() > 1 ? "," : "")
           .append(new_line)
           .append(json::string(result.name));
-      weight_map.append(": ").append(json::string(steps[i].source.shard->name));
+      weight_map.append(": ").append(json::string(steps[i].source->stored.shard->name));
       total_size += result.bytes;
     }
   };

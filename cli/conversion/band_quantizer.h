@@ -18,11 +18,17 @@ class BandQuantizer {
   struct Result {
     std::span<const std::byte> codes;
     std::span<const std::byte> scales;
+    hq_dtype scale_dtype;
   };
 
-  BandQuantizer(hq_device device, hq_rule rule);
+  explicit BandQuantizer(hq_device device);
 
-  Result quantize(std::span<const std::byte> values, hq_dtype dtype, const Band& band);
+  // `global_scale` counts only for a format that has one.
+  Result quantize(std::span<const std::byte> values, hq_dtype dtype, const Band& band,
+                  const halquant::QuantizeOptions& options, float global_scale);
+
+  // The one that these values alone would have. Always worked out on the CPU.
+  float global_scale_of(std::span<const std::byte> values, hq_dtype dtype, const Band& band);
 
   // What a loader makes of the latest result.
   std::span<const float> restore();
@@ -32,6 +38,7 @@ class BandQuantizer {
   class Buffer {
    public:
     halquant::Tensor place(const halquant::Tensor& tensor);  // where the kernels run
+    halquant::Tensor send(const halquant::Tensor& on_host, hq_device device);
     std::span<const std::byte> fetch(const halquant::Tensor& placed);
 
    private:
@@ -42,6 +49,10 @@ class BandQuantizer {
   halquant::Context context_;
   halquant::QuantizeOptions options_;
   halquant::Quantized latest_;
+  float global_scale_on_host_ = 1;
+  halquant::Tensor placed_global_scale_;
+  Scratch workspace_;
+  Buffer global_scale_;
   Buffer values_;
   Buffer codes_;
   Buffer scales_;

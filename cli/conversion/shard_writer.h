@@ -15,9 +15,6 @@
 
 namespace cli {
 
-// The tensors that a step writes: its own name first, then any scales. Their offsets are not set.
-std::vector<safetensors::Entry> results_of(const Step& step);
-
 // The file that the steps for one input shard give.
 struct ShardLayout {
   explicit ShardLayout(std::span<const Step> steps);
@@ -29,10 +26,12 @@ struct ShardLayout {
 
 struct WriterOptions {
   hq_device device{HQ_CPU, 0};  // for quantizing; the rest always runs on the CPU
-  hq_rule rule = HQ_RULE_MULTIPLY;
   size_t threads = 0;
   bool measures_error = false;
 };
+
+// What write_shard() tells Progress of, in all.
+uint64_t bytes_to_read(std::span<const Step> steps);
 
 // Fails on any NaN, and on an infinity in a weight or a bias. Gives the relative RMS error of each
 // step, which is 0 unless it was measured. The caller commits the file.

@@ -17,6 +17,13 @@ std::optional<size_t> find_non_finite(std::span<const std::byte> values, hq_dtyp
 // The index of the first NaN.
 std::optional<size_t> find_nan(std::span<const std::byte> values, hq_dtype dtype);
 
+bool are_all_zero(std::span<const std::byte> values, hq_dtype dtype);
+
+// Writes the columns of `values`, whose elements have 2 or 4 bytes, as rows of `to` that are
+// `row_stride` elements apart.
+void transpose(std::span<const std::byte> values, size_t columns, size_t element_bytes,
+               std::span<std::byte> to, size_t row_stride);
+
 // The result lies in `scratch`, or for f32 in `values`.
 std::span<const float> widen(std::span<const std::byte> values, hq_dtype dtype, Scratch& scratch);
 

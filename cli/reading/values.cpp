@@ -1,6 +1,7 @@
-#include "cli/schemes/values.h"
+#include "cli/reading/values.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -32,6 +33,32 @@ std::optional<size_t> find_from(std::span<const std::byte> values, Bits least) {
   return first;
 }
 
+// By squares of a fixed size, which the compiler keeps in registers.
+template <typename Bits>
+void transpose_as(std::span<const std::byte> values, size_t columns, std::span<std::byte> to,
+                  size_t row_stride) {
+  constexpr size_t kSide = 16 / sizeof(Bits);
+  const size_t rows = values.size() / sizeof(Bits) / columns;
+  const auto move = [&](size_t top, size_t left, size_t height, size_t width) {
+    for (size_t column = left; column < left + width; column++) {
+      std::array<Bits, kSide> line{};
+      for (size_t i = 0; i < height; i++)
+        line[i] = load<Bits>(values, (top + i) * columns + column);
+      std::memcpy(&to[(column * row_stride + top) * sizeof(Bits)], line.data(),
+                  height * sizeof(Bits));
+    }
+  };
+  for (size_t left = 0; left < columns; left += kSide) {
+    for (size_t top = 0; top < rows; top += kSide) {
+      if (top + kSide <= rows && left + kSide <= columns) {
+        move(top, left, kSide, kSide);
+      } else {
+        move(top, left, std::min(kSide, rows - top), std::min(kSide, columns - left));
+      }
+    }
+  }
+}
+
 // A look-up is several times quicker than the compiler's software conversion.
 const std::vector<float>& f16_values() {
   static const std::vector<float> table = [] {
@@ -52,6 +79,16 @@ std::optional<size_t> find_non_finite(std::span<const std::byte> values, hq_dtyp
 std::optional<size_t> find_nan(std::span<const std::byte> values, hq_dtype dtype) {
   if (dtype == HQ_F32) return find_from<uint32_t>(values, 0x7F800001);
   return find_from<uint16_t>(values, dtype == HQ_F16 ? 0x7C01 : 0x7F81);
+}
+
+bool are_all_zero(std::span<const std::byte> values, hq_dtype dtype) {
+  return !(dtype == HQ_F32 ? find_from<uint32_t>(values, 1) : find_from<uint16_t>(values, 1));
+}
+
+void transpose(std::span<const std::byte> values, size_t columns, size_t element_bytes,
+               std::span<std::byte> to, size_t row_stride) {
+  (element_bytes == 2 ? transpose_as<uint16_t> : transpose_as<uint32_t>)(values, columns, to,
+                                                                         row_stride);
 }
 
 std::span<const float> widen(std::span<const std::byte> values, hq_dtype dtype, Scratch& scratch) {
