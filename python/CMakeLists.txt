@@ -1,4 +1,4 @@
-# The Python extension, which pip builds through pyproject.toml.
+# The Python extension and the program, which pip builds through pyproject.toml.
 cmake_minimum_required(VERSION 3.28)
 project(halquant_python LANGUAGES CXX)
 
@@ -9,8 +9,12 @@ find_package(nanobind CONFIG REQUIRED)
 if(halquant_ROOT)
   find_package(halquant ${SKBUILD_PROJECT_VERSION} EXACT CONFIG REQUIRED
                PATHS "${halquant_ROOT}" NO_DEFAULT_PATH)
+  find_program(program halquant PATHS "${halquant_ROOT}/bin" NO_DEFAULT_PATH NO_CACHE REQUIRED)
 else()
+  set(HALQUANT_BUILD_CLI ON CACHE BOOL "" FORCE)
   add_subdirectory(.. halquant EXCLUDE_FROM_ALL)
+  add_custom_target(halquant_program ALL DEPENDS halquant_cli)
+  set(program "$<TARGET_FILE:halquant_cli>")
 endif()
 
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
@@ -24,3 +28,4 @@ target_link_libraries(_native PRIVATE halquant::halquant_static)
 # Not even the C ABI is exported, so another copy of halquant in the process cannot stand in for it.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 install(TARGETS _native DESTINATION halquant)
+install(PROGRAMS "${program}" DESTINATION halquant/_command)

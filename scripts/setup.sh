@@ -79,6 +79,7 @@ build_wheel() {
   local folder="$root/build/python"
   install_debian_packages python3-dev
   install_libraries "$folder/prefix"
+  cmake --install "$root/build" --prefix "$folder/prefix" --component program
   install_python_packages requirements-wheel.txt
   rm -rf "$folder/dist" "$folder/site"
   python -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir "$folder/dist" "$root" \
@@ -87,6 +88,7 @@ build_wheel() {
     --config-settings cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON \
     --config-settings cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
   python -m zipfile --extract "$folder"/dist/*.whl "$folder/site"
+  chmod +x "$folder/site/halquant/_command/halquant"
 } >&2
 
 install_browser() {

@@ -17,6 +17,8 @@ python -m venv --without-pip environment
 python -m pip --python environment/bin/python install --quiet --no-compile \
   --constraint "$root/scripts/requirements-test.txt" "$root"/build/python/dist/*.whl
 environment/bin/python -I quickstart.py
+environment/bin/halquant info
+[[ $(environment/bin/halquant evaluate a b 2>&1) == *"pip install 'halquant[evaluate]'"* ]]
 
 cd "$root"
 PYTHONPATH="$root/build/python/site" python -m pytest --quiet "$@"
