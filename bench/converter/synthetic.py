@@ -1,6 +1,7 @@
-"""Writes a sharded bf16 checkpoint with the layers of Llama 3 8B, in little time and memory.
+"""Writes a sharded bf16 checkpoint, in little time and memory.
 
-`synthetic.py FOLDER BYTES` makes one of at least that size.
+`synthetic.py FOLDER BYTES MODEL_TYPE` makes one of at least that size. `llama` has the layers of
+Llama 3 8B, and `llama4` the stacked experts of Llama 4 Scout, which are stored transposed.
 """
 
 import array
@@ -37,7 +38,14 @@ def layer(number: int) -> Shapes:
     return {f"model.layers.{number}.{name}.weight": shape for name, shape in shapes.items()}
 
 
-def plan_shards(least_bytes: int) -> list[Shapes]:
+def plan_experts(least_bytes: int) -> list[Shapes]:
+    shapes = {"gate_up_proj": (16, 5120, 2 * 8192), "down_proj": (16, 8192, 5120)}
+    count = -(-least_bytes // bytes_of({**shapes}))
+    module = "language_model.model.layers.{}.feed_forward.experts."
+    return [{module.format(n) + name: shapes[name]} for n in range(count) for name in shapes]
+
+
+def plan_layers(least_bytes: int) -> list[Shapes]:
     # The two tables are only copied. They get the share that they have in the 16 GB original.
     rows = VOCABULARY * least_bytes // 16_000_000_000
     shards: list[Shapes] = [
@@ -74,10 +82,10 @@ def write_shard(path: Path, shapes: Shapes, values: bytes) -> None:
         os.fsync(file.fileno())
 
 
-def write_checkpoint(folder: Path, least_bytes: int) -> None:
+def write_checkpoint(folder: Path, least_bytes: int, model_type: str) -> None:
     folder.mkdir()
     values = normal_bf16(1_000_003)  # a prime, so that the blocks differ
-    shards = plan_shards(least_bytes)
+    shards = (plan_layers if model_type == "llama" else plan_experts)(least_bytes)
     weight_map: dict[str, str] = {}
     for number, shapes in enumerate(shards, 1):
         name = f"model-{number:05}-of-{len(shards):05}.safetensors"
@@ -85,8 +93,8 @@ def write_checkpoint(folder: Path, least_bytes: int) -> None:
         weight_map |= dict.fromkeys(shapes, name)
     index = {"metadata": {"total_size": sum(map(bytes_of, shards))}, "weight_map": weight_map}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))
-    (folder / "config.json").write_text(json.dumps({"model_type": "llama"}, indent=2))
+    (folder / "config.json").write_text(json.dumps({"model_type": model_type}, indent=2))
 
 
 if __name__ == "__main__":
-    write_checkpoint(Path(sys.argv[1]), int(sys.argv[2]))
+    write_checkpoint(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3])

@@ -178,8 +178,11 @@ void print_json(const Conversion& conversion, const Quantization* quantization,
     return {{"name", json::string(name)}, {"target", json::string(link_target.string())}};
   });
   report.add("removed", json::strings(outcome.removed));
+  std::map<const void*, size_t> joins;
   report.add_list("tensors", conversion.steps.size(), [&](size_t i) -> json::Fields {
     const Step& step = conversion.steps[i];
+    const void* joined = step.results.size() == 1 ? step.results[0].joined.get() : nullptr;
+    const size_t join = joins.try_emplace(joined, i).first->second;
     const Entry& entry = *step.source->stored.entry;
     const bool measured = !outcome.errors.empty() && step.action == Action::kConvert;
     return {{"name", json::string(entry.name)},
@@ -188,6 +191,7 @@ void print_json(const Conversion& conversion, const Quantization* quantization,
             {"shape", json::numbers(entry.shape)},
             {"action", json::string(action_name(step.action))},
             {"reason", step.reason == nullptr ? "null" : json::string(step.reason->id)},
+            {"global_scale_of", joined == nullptr ? "null" : to_string(join)},
             {"relative_rms_error", measured ? json::number(outcome.errors[i]) : "null"}};
   });
   report.finish();

@@ -147,6 +147,7 @@ def test_the_json_report_has_its_documented_members(model, out):
         "shape": [10, 128],
         "action": "kept",
         "reason": "embedding",
+        "global_scale_of": None,
         "relative_rms_error": None,
     }
     single = report("quantize", model / shard_name(2), out / "one")

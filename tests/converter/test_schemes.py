@@ -172,7 +172,8 @@ def test_joined_layers_share_their_global_scale_across_shards(tmp_path, out, lar
     weights[ATTENTION[largest - 1 if largest else 2]].zero_()
     weights[LINEAR] = torch.zeros(64, 128, dtype=torch.bfloat16)
     source = write_model(tmp_path / "source", *({name: weights[name]} for name in weights))
-    run("quantize", source, out, "--scheme", "nvfp4")
+    result = report("quantize", source, out, "--scheme", "nvfp4")
+    assert [tensor["global_scale_of"] for tensor in result["tensors"]] == [0, 0, 0, 3, 4]
     tensors = read_tensors(out)
     assert_same_tensors(tensors, specified.model_of(weights, "nvfp4"))
     q, k, v, o, zeros = (tensors[f"{name}_global_scale"].item() for name in weights)

@@ -10,13 +10,14 @@ from typing import Any
 import torch
 import transformers
 from tqdm import tqdm
+from transformers.utils import quantization_config
 
 from halquant._command.failure import Failure, cause_of
 
 DEQUANTIZING: dict[str, Any] = {
-    "compressed-tensors": transformers.CompressedTensorsConfig,
-    "fp8": transformers.FineGrainedFP8Config,
-    "mxfp4": transformers.Mxfp4Config,
+    "compressed-tensors": quantization_config.CompressedTensorsConfig,
+    "fp8": quantization_config.FineGrainedFP8Config,
+    "mxfp4": quantization_config.Mxfp4Config,
 }
 # No rounding changes a matrix's norm by such a factor, and a scale that is dropped does.
 MOST_GROWTH = 10
@@ -64,7 +65,7 @@ def load(folder: Path, *, dequantize: bool = True) -> Any:
     if dequantize and (kind := DEQUANTIZING.get(quantization_of(folder).get("quant_method", ""))):
         options["quantization_config"] = kind(dequantize=True)
     try:
-        model, info = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             folder,
             dtype="auto",
             device_map="auto" if torch.cuda.is_available() else None,
@@ -74,6 +75,7 @@ def load(folder: Path, *, dequantize: bool = True) -> Any:
         )
     except Exception as error:
         raise does_not_load(folder, cause_of(error)) from error
+    model, info = loaded
     if missing := sorted(info["missing_keys"]):
         raise does_not_load(folder, f"{len(missing)} tensors would be random, such as {missing[0]}")
     return model
