@@ -61,11 +61,12 @@ void check_not_in_training(const Checkpoint& input, std::span<const Source> sour
     const StoredTensor* weight =
         leaf_of(name) == "scale" ? input.find(child_of(parent_of(name), "weight")) : nullptr;
     const bool is_learned = name.ends_with("quantizer.fitted_scale") ||
+                            name.ends_with("quantizer.settings") ||
                             (weight != nullptr && is_weight_matrix(*weight->entry));
     if (!is_learned || source.is_companion || source.stored.shard->is_side_file) continue;
     throw source.stored.failure(
-        "is a scale of quantization-aware training; call halquant.nn.unswap_linears(model), "
-        "which leaves plain layers with the rounded weights, and save the model again",
+        "belongs to quantization-aware training; halquant.nn.export(model, folder) writes what "
+        "was trained, and halquant.nn.unswap_linears(model) leaves plain layers to convert",
         ExitCode::kNotConvertible);
   }
 }

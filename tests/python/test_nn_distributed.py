@@ -3,6 +3,7 @@
 import copy
 import os
 import traceback
+from collections import OrderedDict
 from datetime import timedelta
 from pathlib import Path
 
@@ -215,8 +216,44 @@ def experts_sharded_along_any_dimension(mesh):
             same(model.up, expected)
 
 
+@check
+def export_from_shards(mesh):
+    from test_nn_export import SYMMETRIC, loaded, logits, tiny, trained
+
+    from halquant.nn import export
+
+    for scheme in ("nvfp4", SYMMETRIC):
+        folder = Path(os.environ["OUTCOMES"]) / f"export of {scheme}"
+        model = tiny(dtype=torch.float32, tie_word_embeddings=True)
+        swap_linears(model, scheme)
+        policy = MixedPrecisionPolicy(torch.bfloat16)
+        for module in [model.model.layers[0].self_attn.k_proj, *model.model.layers, model]:
+            fully_shard(module, mesh=mesh, mp_policy=policy)
+        expected = logits(trained(model))
+        export(model, folder)
+        same(logits(loaded(folder)), expected)
+        assert not torch.equal(logits(trained(model.train())), expected)  # It can go on.
+        with pytest.raises(FileExistsError):
+            export(model, folder)
+
+
+@check
+def named_schemes_under_tensor_parallelism(mesh):
+    torch.manual_seed(0)
+    names = {"gate_proj": (64, 96), "up_proj": (96, 96), "down_proj": (96, 64)}
+    alone = nn.Sequential(OrderedDict({k: nn.Linear(*sides) for k, sides in names.items()}))
+    swap_linears(alone, "nvfp4")
+    model, x = copy.deepcopy(alone), torch.randn(3, 64)
+    parallelize_module(model, mesh, {"up_proj": ColwiseParallel(), "down_proj": RowwiseParallel()})
+    torch.testing.assert_close(model(x), alone(x))
+    for one in (model, alone):
+        one(x).square().sum().backward()
+    assert_same_gradients(model, alone)
+
+
 def worker(rank, folder):
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    os.environ["OUTCOMES"] = str(folder)
     torch.set_num_threads(1)
     store = f"file://{folder}/store"
     dist.init_process_group("gloo", store, timedelta(seconds=60), world_size=2, rank=rank)

@@ -1,5 +1,7 @@
-"""Quantization-aware training in PyTorch: layers that round their weights and learn the scales."""
+"""Quantization-aware training in PyTorch: layers that round their weights, and their export."""
 
+from halquant.nn._converter_schemes import ConverterScheme
+from halquant.nn._export import export
 from halquant.nn._layers import QATLinear, QATModule
 from halquant.nn._pretrained import load_quantizers
 from halquant.nn._quantizer import Quantizer
@@ -7,6 +9,7 @@ from halquant.nn._schemes import PerChannel, PerGroup, PerTensor, Scheme
 from halquant.nn._swap import reset_quantizers, swap_layer, swap_linears, unswap_linears
 
 __all__ = [
+    "ConverterScheme",
     "PerChannel",
     "PerGroup",
     "PerTensor",
@@ -14,6 +17,7 @@ __all__ = [
     "QATModule",
     "Quantizer",
     "Scheme",
+    "export",
     "load_quantizers",
     "reset_quantizers",
     "swap_layer",

@@ -16,10 +16,13 @@ from halquant.nn._callers import (
     asker,
     is_in_peft_tuner,
 )
+from halquant.nn._converter_quantizer import ConverterQuantizer
+from halquant.nn._converter_schemes import ConverterScheme
 from halquant.nn._derived import Derived, Source
 from halquant.nn._layouts import Layout
 from halquant.nn._quantizer import Quantizer
-from halquant.nn._schemes import Scheme
+from halquant.nn._rounder import Rounder
+from halquant.nn._schemes import Scheme, as_scheme
 from halquant.nn._sharded import is_distributed, shard_apart_if_needed, whole
 
 # DataParallel and FSDP1 take a parameter away and assign a plain tensor. Under the weight's own
@@ -31,6 +34,12 @@ _HOOKS = ("_forward_", "_backward_", "_is_full_backward_hook")
 def quantizer_name(weight_name: str) -> str:
     # transformers would take a key that starts with a stack's name for the stack, and split it.
     return "quantizer" if weight_name == "weight" else f"for_{weight_name}_quantizer"
+
+
+def make_quantizer(scheme: Scheme | ConverterScheme, layout: Layout, weight: Any) -> Rounder:
+    if isinstance(scheme, ConverterScheme):
+        return ConverterQuantizer(scheme, layout, weight)
+    return Quantizer(scheme, layout, weight)
 
 
 def _is_traced(tensor: Tensor) -> bool:
@@ -49,16 +58,16 @@ class QATModule(torch.nn.Module):
 
     _rounded: tuple[str, ...] = ()
 
-    def _attach(self, quantizers: dict[str, Quantizer]) -> None:
+    def _attach(self, quantizers: dict[str, Rounder]) -> None:
         for name, quantizer in quantizers.items():
             self.add_module(quantizer_name(name), quantizer.train(self.training))
         self._rounded = tuple(quantizers)
 
-    def _quantizer(self, name: str) -> Quantizer:
+    def _quantizer(self, name: str) -> Rounder:
         if name not in self._rounded:
             raise ValueError(f"name is {name!r}; it must be one of {', '.join(self._rounded)}")
         quantizer = self._modules[quantizer_name(name)]
-        assert isinstance(quantizer, Quantizer)
+        assert isinstance(quantizer, Rounder)
         return quantizer
 
     def _stored(self, name: str) -> Any:
@@ -70,8 +79,9 @@ class QATModule(torch.nn.Module):
         )
 
     @property
-    def scheme(self) -> Scheme:
-        return self._quantizer(self._rounded[0]).scheme
+    def scheme(self) -> Scheme | ConverterScheme:
+        scheme: Scheme | ConverterScheme = self._quantizer(self._rounded[0]).scheme
+        return scheme
 
     def float_weight(self, name: str = "weight") -> Parameter:
         """The parameter that is trained."""
@@ -132,8 +142,8 @@ class QATModule(torch.nn.Module):
 
     def _level(self, name: str) -> Any:
         quantizer = self._quantizer("weight")
-        learned = getattr(quantizer, f"relative_{name}")
-        if learned is None:
+        learned = getattr(quantizer, f"relative_{name}", None)
+        if learned is None or not isinstance(quantizer, Quantizer):
             return None
 
         def read() -> Any:
@@ -154,7 +164,7 @@ class QATModule(torch.nn.Module):
         for name in self._rounded:
             weight, quantizer = self._stored(name), self._quantizer(name)
             # After assign=True, so that the model can be moved, and an optimizer made, at once.
-            if weight is not None and not weight.is_meta and quantizer.fitted_scale.is_meta:
+            if weight is not None and not weight.is_meta and quantizer.settings.is_meta:
                 quantizer.to_empty(device=weight.device)
 
     def children(self) -> Iterator[torch.nn.Module]:
@@ -194,17 +204,19 @@ class QATLinear(QATModule, torch.nn.Linear):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
         *,
-        scheme: Scheme,
+        scheme: Scheme | ConverterScheme | str,
     ) -> None:
         super().__init__(in_features, out_features, bias, device, dtype)
         self._quantize_with(scheme)
 
-    def _quantize_with(self, scheme: Scheme) -> None:
+    def _quantize_with(self, scheme: Scheme | ConverterScheme | str) -> None:
         layout = Layout((self.out_features, self.in_features))
-        self._attach({"weight": Quantizer(scheme, layout, self._parameters["weight"])})
+        self._attach(
+            {"weight": make_quantizer(as_scheme(scheme), layout, self._parameters["weight"])}
+        )
 
     @classmethod
-    def from_linear(cls, linear: torch.nn.Linear, scheme: Scheme) -> Self:
+    def from_linear(cls, linear: torch.nn.Linear, scheme: Scheme | ConverterScheme | str) -> Self:
         """A new layer with the very parameters of `linear`, and with its hooks."""
         layer = cls(linear.in_features, linear.out_features, device="meta", scheme=scheme)
         layer.weight, layer.bias = linear.weight, linear.bias
@@ -222,7 +234,7 @@ class QATLinear(QATModule, torch.nn.Linear):
         return torch.nn.functional.linear(input, self.quantized_weight(), self.bias)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        if prefix + "scale" in state_dict:
+        if prefix + "scale" in state_dict and isinstance(self.quantizer, Quantizer):
             self._migrate(state_dict, prefix, errors=rest[-1])
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
@@ -237,7 +249,8 @@ class QATLinear(QATModule, torch.nn.Linear):
         if shapes != expected:
             errors.append(f"{prefix[:-1]!r} was saved with {shapes}; {self.scheme} has {expected}")
             return
-        scale = torch.where(stored["scale"] > self.scheme.eps, stored["scale"], self.scheme.eps)
+        eps = quantizer.scheme.eps
+        scale = torch.where(stored["scale"] > eps, stored["scale"], eps)
         state = quantizer.state_at(scale, stored["offset"].clone() if "offset" in stored else None)
         state_dict.update({f"{prefix}quantizer.{name}": value for name, value in state.items()})
 

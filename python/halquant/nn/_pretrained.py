@@ -15,10 +15,10 @@ from torch import Tensor
 
 from halquant.nn._layers import QATModule, quantizer_name
 from halquant.nn._layouts import layouts_of
-from halquant.nn._quantizer import Quantizer
+from halquant.nn._rounder import Rounder
 from halquant.nn._schemes import ENCODED_BYTES, decode
 from halquant.nn._sharded import placed_like
-from halquant.nn._swap import check_not_wrapped, install, make_quantizers
+from halquant.nn._swap import check_not_wrapped, install, make_quantizers, share_global_scales
 
 _OUR_KEY = re.compile(r"(.+)\.(\w+_)?quantizer\.((?:fitted|relative)_(?:scale|offset)|settings)")
 
@@ -65,7 +65,7 @@ def _under_the_models_names(model: Any, saved: dict[str, Tensor]) -> dict[str, T
         if leaf == "settings":
             return torch.empty(ENCODED_BYTES)
         layout = layouts_of(model.get_submodule(_find(model, path)))["weight"]
-        scheme = decode(renamed[f"{path}.{quantizer}.settings"])
+        scheme: Any = decode(renamed[f"{path}.{quantizer}.settings"])
         return torch.empty(math.prod(scheme.grid(layout.out_features, layout.in_features)))
 
     sizes = SimpleNamespace(get_parameter=part_to_be, config=getattr(model, "config", None))
@@ -95,7 +95,7 @@ def _find(model: torch.nn.Module, path: str) -> str:
     raise ValueError(f"the checkpoint has a quantizer for {path}, and the model has no such layer")
 
 
-def _restore(layer: torch.nn.Module, states: dict[str, dict[str, Tensor]]) -> dict[str, Quantizer]:
+def _restore(layer: torch.nn.Module, states: dict[str, dict[str, Tensor]]) -> dict[str, Rounder]:
     if isinstance(layer, QATModule):
         raise ValueError("the layer is swapped already; pass the model as from_pretrained gave it")
     settings = next(iter(states.values())).get("settings")
@@ -140,6 +140,7 @@ def load_quantizers(model: torch.nn.Module, folder: str | os.PathLike[str]) -> l
             restored[layer] = _restore(layer, state)
         except (RuntimeError, TypeError, ValueError) as error:
             raise ValueError(f"{path}: {error}") from None
+    share_global_scales(model, restored)
     for layer, quantizers in restored.items():
         install(layer, quantizers)
     return [path for path, module in model.named_modules() if module in restored]

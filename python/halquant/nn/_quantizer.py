@@ -8,23 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from halquant.nn._callers import asker
 from halquant.nn._layouts import Layout
-from halquant.nn._schemes import PerGroup, Scheme, check_scheme, decode, encode
-from halquant.nn._sharded import (
-    from_shard,
-    is_distributed,
-    placed_like,
-    replicated,
-    round_shards,
-    whole,
-)
+from halquant.nn._rounder import Rounder
+from halquant.nn._schemes import Scheme, encode
+from halquant.nn._sharded import is_distributed, placed_like, replicated, round_shards, whole
 
 # The scale of a quantizer that has not seen its weight. Every weight rounds to NaN with it.
 _UNFITTED = math.inf
 
 
-class Quantizer(torch.nn.Module):
+class Quantizer(Rounder):
     """Rounds one weight to the levels of `scheme`.
 
     An optimizer's steps are absolute, so it gets parameters that say how far the levels have moved
@@ -41,17 +34,12 @@ class Quantizer(torch.nn.Module):
     fitted_scale: Tensor
     fitted_offset: Tensor | None
     relative_offset: Parameter | None
-    settings: Tensor
+    scheme: Scheme
     _has_scales: bool
 
     def __init__(self, scheme: Scheme, layout: Layout, weight: Any) -> None:
-        super().__init__()
-        check_scheme(scheme)
-        if weight.dtype not in (torch.float32, torch.bfloat16, torch.float16):
-            raise TypeError(f"weight is {weight.dtype}; it must be float32, bfloat16 or float16")
-        self.scheme, self.layout = scheme, layout
+        super().__init__(scheme, layout, weight)
         self.grid = layout.count, *scheme.grid(layout.out_features, layout.in_features)
-        self._shards = (weight.device_mesh, weight.placements) if is_distributed(weight) else None
 
         def zeros() -> Tensor:
             return torch.zeros(math.prod(self.grid), 1, dtype=torch.float32, device=weight.device)
@@ -60,7 +48,7 @@ class Quantizer(torch.nn.Module):
             values = zeros() if self._shards is None else replicated(zeros(), weight.device_mesh)
             return Parameter(values, requires_grad=weight.requires_grad)
 
-        has_offset = isinstance(scheme, PerGroup)
+        has_offset = scheme.has_offset
         self.relative_scale = learned()
         self.register_parameter("relative_offset", learned() if has_offset else None)
         self.register_buffer("fitted_scale", zeros())
@@ -99,13 +87,9 @@ class Quantizer(torch.nn.Module):
                 "this layer was swapped on the meta device, so its scales are not fitted; load "
                 "them, or load the weights and then call halquant.nn.reset_quantizers(model)"
             )
-        if self._shards is not None and not is_distributed(weight):
-            if weight.shape != self.layout.shape:  # transformers computes with bare shards.
-                rounded: Any = self.forward(from_shard(weight, *self._shards, self.layout.shape))
-                shard: Tensor = rounded.to_local()
-                return shard
-            raise RuntimeError("this layer was swapped after fully_shard; swap it before")
-        self._check_shape(weight)
+        return super().forward(weight)
+
+    def _round_checked(self, weight: Any) -> Tensor:
         if is_distributed(weight):
             return round_shards(self._round_plain, self.layout, self.grid, weight, *self.levels())
         return self._round_plain(self.layout, weight, *self.levels())
@@ -116,13 +100,6 @@ class Quantizer(torch.nn.Module):
         if weight.numel() == 0:  # The process with an empty shard joins the backward pass too.
             return weight + (scale if offset is None else scale + offset).sum().to(weight.dtype)
         return layout.from_rows(self.scheme.round(layout.to_rows(weight), scale, offset))
-
-    def _check_shape(self, weight: Tensor) -> None:
-        if weight.shape != self.layout.shape:
-            raise ValueError(
-                f"weight has shape {list(weight.shape)}, but the layer was swapped with "
-                f"{list(self.layout.shape)}; resize it before the swap"
-            )
 
     def is_ready_for(self, weight: Tensor) -> bool:
         """Whether it has scales. Looking would wait for the GPU, so it stops once it saw them."""
@@ -169,40 +146,10 @@ class Quantizer(torch.nn.Module):
         return {name: placed_like(getattr(self, name), values) for name, values in state.items()}
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        def keeping_dtype(tensor: Tensor) -> Tensor:
-            result = fn(tensor)
-            return result if result.dtype == tensor.dtype else tensor.to(result.device)
-
-        was_meta = self.fitted_scale.is_meta
-        super()._apply(keeping_dtype, recurse)  # type: ignore[no-untyped-call]
-        if was_meta and not self.fitted_scale.is_meta:  # to_empty() leaves plausible garbage.
-            scale = torch.full(self.fitted_scale.shape, _UNFITTED, device=self.fitted_scale.device)
-            self._restart(scale, None if self.fitted_offset is None else torch.zeros_like(scale))
+        super()._apply(fn, recurse)
         self._has_scales = self._has_scales and not self.fitted_scale.is_meta
         return self
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        errors = rest[-1]
-        settings = state_dict.get(prefix + "settings")
-        if settings is not None and not settings.is_meta:
-            saved, own = decode(whole(settings)), decode(encode(self.scheme, torch.device("cpu")))
-            if saved != own:
-                errors.append(f"{prefix[:-1]} was saved with {saved}; the layer has {self.scheme}")
-                return
-        for name, tensor in [*self._parameters.items(), *self._buffers.items()]:
-            if tensor is not None and prefix + name in state_dict:  # assign=True keeps any dtype.
-                state_dict[prefix + name] = state_dict[prefix + name].to(tensor.dtype)
-        super()._load_from_state_dict(state_dict, prefix, *rest)
-
-    # RowwiseParallel shards the `weight` of every module within a layer. It gets one to throw away.
-    def __getattr__(self, name: str) -> Any:
-        if name == "weight" and asker().startswith("torch.distributed.tensor.parallel."):
-            return torch.zeros(1, 1, device=self.fitted_scale.device)
-        return super().__getattr__(name)
-
-    def register_parameter(self, name: str, param: Parameter | None) -> None:
-        if name != "weight":
-            super().register_parameter(name, param)
-
-    def extra_repr(self) -> str:
-        return repr(self.scheme)
+    def _clear(self) -> None:
+        scale = torch.full(self.fitted_scale.shape, _UNFITTED, device=self.fitted_scale.device)
+        self._restart(scale, None if self.fitted_offset is None else torch.zeros_like(scale))

@@ -10,33 +10,25 @@ from typing import Any
 import torch
 from torch.nn import Module, Parameter
 
-from halquant.nn._layers import QATModule, plain_class, quantizer_name, swapped_class
+from halquant.nn._converter_quantizer import ConverterQuantizer
+from halquant.nn._converter_schemes import ConverterScheme
+from halquant.nn._layers import (
+    QATModule,
+    make_quantizer,
+    plain_class,
+    quantizer_name,
+    swapped_class,
+)
 from halquant.nn._layouts import is_swappable, layouts_of
-from halquant.nn._quantizer import Quantizer
-from halquant.nn._schemes import Scheme, check_scheme
+from halquant.nn._plan import Plan, RefusedError
+from halquant.nn._rounder import Rounder
+from halquant.nn._schemes import Scheme, as_scheme
+from halquant.nn._stored import StoredModel, is_a, without_adapters
 
 _OF_LINEAR = ("in_features", "out_features", "weight", "bias")
 
 
-def _is_a(module: Module, class_name: str) -> bool:
-    return any(kind.__name__ == class_name for kind in type(module).__mro__)
-
-
-def _without_adapters(model: Module) -> dict[str, Module]:
-    """The modules by each of their names, less those that peft has put beside a layer."""
-    found: dict[str, Module] = {}
-    for name, module in model.named_modules(remove_duplicate=False):
-        parent, _, child = name.rpartition(".")
-        is_adapter = parent in found and (
-            (_is_a(found[parent], "BaseTunerLayer") and child != "base_layer")
-            or (_is_a(found[parent], "PeftModel") and child == "prompt_encoder")
-        )
-        if not name or (parent in found and not is_adapter):
-            found[name] = module
-    return found
-
-
-def make_quantizers(layer: Module, scheme: Scheme) -> dict[str, Quantizer]:
+def make_quantizers(layer: Module, scheme: Scheme | ConverterScheme) -> dict[str, Rounder]:
     """Does all of a swap that can fail, and leaves the layer as it is."""
     if isinstance(layer, QATModule):
         raise ValueError("the layer is swapped already")
@@ -44,10 +36,37 @@ def make_quantizers(layer: Module, scheme: Scheme) -> dict[str, Quantizer]:
     for name in map(quantizer_name, layouts):
         if hasattr(layer, name):
             raise ValueError(f"the layer already has an attribute {name}")
-    return {name: Quantizer(scheme, lay, layer._parameters[name]) for name, lay in layouts.items()}
+    if isinstance(scheme, ConverterScheme):
+        scheme = scheme.fitted_to([layout.in_features for layout in layouts.values()])
+    return {
+        name: make_quantizer(scheme, layout, layer._parameters[name])
+        for name, layout in layouts.items()
+    }
 
 
-def install(layer: Any, quantizers: dict[str, Quantizer]) -> None:
+def share_global_scales(model: Module, quantizers: dict[Module, dict[str, Rounder]]) -> None:
+    """Among the layers that a loader will join. The experts of a stack are each on their own."""
+    sharing = {
+        layer: quantizer
+        for layer, its_own in quantizers.items()
+        if isinstance(quantizer := its_own.get("weight"), ConverterQuantizer)
+        and quantizer.scheme.has_global_scale
+    }
+    if not sharing:
+        return
+    stored, joins = StoredModel(model), []
+    # A model that the converter refuses can still be trained, with the usual joins.
+    for family in (None, "generic"):
+        with contextlib.suppress(RefusedError):
+            joins = Plan(stored, next(iter(sharing.values())).scheme, family).joins
+            break
+    for names in joins:
+        layers = [layer for name in sorted(names) if (layer := stored.owners[name][0]) in sharing]
+        for layer in layers:
+            sharing[layer].joined = tuple(other for other in layers if other is not layer)
+
+
+def install(layer: Any, quantizers: dict[str, Rounder]) -> None:
     # The object stays, and with it its hooks, its ties and every reference to it.
     layer.__class__ = swapped_class(layer.__class__)
     layer._attach(quantizers)
@@ -56,21 +75,23 @@ def install(layer: Any, quantizers: dict[str, Quantizer]) -> None:
 def check_not_wrapped(model: Module) -> None:
     for module in model.modules():
         for wrapper in ("DistributedDataParallel", "FSDPModule", "FullyShardedDataParallel"):
-            if _is_a(module, wrapper):
+            if is_a(module, wrapper):
                 raise ValueError(
                     f"the model has a {wrapper}, which would not synchronize the new scales; "
                     "swap its layers first"
                 )
 
 
-def swap_layer(layer: Module, scheme: Scheme) -> None:
+def swap_layer(
+    layer: Module, scheme: Scheme | ConverterScheme | str, *, group_size: int | None = None
+) -> None:
     """Makes one layer round its weights, in place. It keeps its own `forward`.
 
     This also takes what `swap_linears` leaves alone: a subclass of `Linear`, and the input
     projections of a `MultiheadAttention`.
     """
     check_not_wrapped(layer)
-    install(layer, make_quantizers(layer, scheme))
+    install(layer, make_quantizers(layer, as_scheme(scheme, group_size)))
 
 
 def _is_included(include: Callable[[str, Any], bool], name: str, layer: Module) -> bool:
@@ -98,8 +119,20 @@ def _naming(layer_name: str) -> Iterator[None]:
         raise type(error)(f"{layer_name}: {error}") from None
 
 
+def _converted_by(scheme: ConverterScheme, model: Module) -> set[Module]:
+    stored = StoredModel(model)
+    try:
+        return {stored.owners[name][0] for name in Plan(stored, scheme).weights}
+    except RefusedError as error:
+        raise ValueError(f"{error}. To train it all the same, choose layers with include") from None
+
+
 def swap_linears(
-    model: Module, scheme: Scheme, *, include: Callable[[str, Any], bool] | None = None
+    model: Module,
+    scheme: Scheme | ConverterScheme | str,
+    *,
+    group_size: int | None = None,
+    include: Callable[[str, Any], bool] | None = None,
 ) -> list[str]:
     """Makes the linear layers inside `model` round their weights, in place.
 
@@ -110,20 +143,26 @@ def swap_linears(
 
     Args:
         model: The model, with its weights loaded or on the meta device.
-        scheme: How to quantize.
+        scheme: How to quantize: the name of one of the converter's schemes, such as "int4", or a
+            scheme that learns its scales.
+        group_size: For "int4". By default it is the largest that fits every swapped layer.
         include: Is given each layer's qualified name and the layer, and says whether to swap it.
             If it asks for what only a `Linear` has, it gets an empty one for each matrix instead.
+            Without it, a named scheme takes the layers that the converter would, and others all.
 
     Returns:
         The names of the layers that were swapped. It is an error if there are none.
     """
     if isinstance(model, torch.nn.Linear):
         raise TypeError("model is itself a Linear; use swap_layer or QATLinear.from_linear")
-    check_scheme(scheme)
+    scheme = as_scheme(scheme, group_size)
     check_not_wrapped(model)
-    modules = _without_adapters(model)
+    modules = without_adapters(model)
     plain = {name: one for name, one in modules.items() if not isinstance(one, QATModule)}
     offered = {name: module for name, module in plain.items() if is_swappable(module)}
+    if include is None and offered and isinstance(scheme, ConverterScheme):
+        converted = _converted_by(scheme, model)
+        offered = {name: layer for name, layer in plain.items() if layer in converted}
     chosen = {
         name: layer
         for name, layer in offered.items()
@@ -137,11 +176,18 @@ def swap_linears(
             cause = "the model's layers are swapped already"
         raise ValueError(f"there is nothing to swap: {cause}")
 
-    quantizers: dict[Module, dict[str, Quantizer]] = {}
+    if isinstance(scheme, ConverterScheme):
+        widths = []
+        for name, layer in chosen.items():
+            with _naming(name):
+                widths += [layout.in_features for layout in layouts_of(layer).values()]
+        scheme = scheme.fitted_to(widths)
+    quantizers: dict[Module, dict[str, Rounder]] = {}
     for name, layer in chosen.items():
         if layer not in quantizers:  # A layer may have several names.
             with _naming(name):
                 quantizers[layer] = make_quantizers(layer, scheme)
+    share_global_scales(model, quantizers)
     _warn_if_most_is_unknown(modules.values())
     for layer, its_quantizers in quantizers.items():
         install(layer, its_quantizers)
@@ -155,7 +201,7 @@ def _warn_if_most_is_unknown(modules: Iterable[Module]) -> None:
         size = sum(p.numel() for p in own if not torch.nn.parameter.is_lazy(p) and p.dim() > 1)
         if isinstance(module, QATModule) or is_swappable(module):
             known += size
-        elif not isinstance(module, Quantizer | torch.nn.Embedding | torch.nn.modules.conv._ConvNd):
+        elif not isinstance(module, Rounder | torch.nn.Embedding | torch.nn.modules.conv._ConvNd):
             unknown[type(module).__name__] += size
     if unknown.total() > known:
         [(kind, _)] = unknown.most_common(1)
@@ -166,20 +212,27 @@ def _warn_if_most_is_unknown(modules: Iterable[Module]) -> None:
         )
 
 
-def _swapped_layers(model: Module) -> dict[str, QATModule]:
+def swapped_layers(model: Module) -> dict[str, QATModule]:
     modules: dict[str, Any] = dict(model.named_modules(remove_duplicate=False))
     layers = {name: module for name, module in modules.items() if isinstance(module, QATModule)}
     if not layers:
         raise ValueError("the model has no swapped layer")
     for module in modules.values():
-        if _is_a(module, "FSDPModule"):  # A write to a gathered copy would be lost.
+        if is_a(module, "FSDPModule"):  # A write to a gathered copy would be lost.
             module.reshard()
     return layers
 
 
+def check_loaded(path: str, layer: QATModule) -> None:
+    for name in layer._rounded:
+        weight = layer.float_weight(name)
+        if weight.is_meta or not layer._quantizer(name).is_ready_for(weight):
+            raise ValueError(f"{path}: its weights or scales are not loaded")
+
+
 def reset_quantizers(model: Module) -> None:
     """Calls `reset_quantizer()` on each swapped layer. Use it after loading float weights."""
-    for layer in _swapped_layers(model).values():
+    for layer in swapped_layers(model).values():
         layer.reset_quantizer()
 
 
@@ -192,20 +245,21 @@ def unswap_linears(model: Module) -> list[str]:
     Returns:
         The names of the layers.
     """
-    layers = _swapped_layers(model)
+    layers = swapped_layers(model)
     users = Counter(id(p) for module in model.modules() for p in module._parameters.values())
-    is_sharded = any(_is_a(module, "FSDPModule") for module in model.modules())
+    is_sharded = any(is_a(module, "FSDPModule") for module in model.modules())
     for path, layer in layers.items():
+        check_loaded(path, layer)
         for name in layer._rounded:
-            weight = layer.float_weight(name)
-            if weight.is_meta or not layer._quantizer(name).is_ready_for(weight):
-                raise ValueError(f"{path}: its weights or scales are not loaded")
-            if is_sharded and users[id(weight)] > 1:
+            if is_sharded and users[id(layer.float_weight(name))] > 1:
                 raise ValueError(
                     f"{path}: FSDP cannot untie its weight; load the full state dict into a "
                     "swapped model that is not sharded, and unswap that"
                 )
 
+    for module in model.modules():
+        if isinstance(module, ConverterQuantizer):
+            module.detach_from_joined()
     untied = False
     for layer in dict.fromkeys(layers.values()):
         for name in layer._rounded:
