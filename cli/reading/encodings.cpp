@@ -210,13 +210,12 @@ class Decoder {
       implied = {matrix.rows / scales.shape[rank - 2], matrix.columns / scales.shape.back()};
 
     const hq::Format& format = *hq::find_format(encoding.format);
-    const auto group = static_cast<uint64_t>(format.default_block().columns);
     std::vector<Block> blocks;
     if (format.has_byte_scales()) {
-      blocks = {{1, group}};
+      blocks = {{1, static_cast<uint64_t>(format.default_block().columns)}};
     } else if (encoding.format == HQ_INT4) {
       const bool is_in_groups = implied && implied->columns > 0 && implied->columns % 32 == 0;
-      blocks = {{1, is_in_groups ? implied->columns : group}, {1, matrix.columns}};
+      blocks = {{1, is_in_groups ? implied->columns : matrix.columns}};
     } else {
       blocks = {declared_.value_or(kUsualFp8Block)};
       if (!declared_ && implied && std::has_single_bit(implied->rows) &&

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 import torch
 from checkpoints import contents, read_tensors, run, write_small_model
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
@@ -186,7 +188,14 @@ def test_missing_packages_are_named(monkeypatch):
 
 def test_the_example_of_the_readme_chats(tmp_path):
     [line] = re.findall(r"^    \$ halquant (quantize .*)", README.read_text(), re.M)
-    assert "Scheme: fp8-row, since" in command(*shlex.split(line), cwd=tmp_path).stdout
+    arguments = shlex.split(line)
+    try:  # By their names, since some mirrors of the hub do not list a model's files.
+        for name in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+            hf_hub_download(arguments[1], name)
+    except LocalEntryNotFoundError:
+        pytest.skip(f"{arguments[1]} cannot be downloaded")
+    result = command(*arguments, cwd=tmp_path, env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    assert "Scheme: fp8-row, since" in result.stdout
     model = AutoModelForCausalLM.from_pretrained(tmp_path / "out")
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "out")
     question = [{"role": "user", "content": "What is the capital of France?"}]

@@ -122,6 +122,14 @@ def test_what_would_come_out_wrong_is_refused(tmp_path, out, refused, scheme, ch
     refused(code, cause, "dequantize", write_model(tmp_path / "source", in_layer(tensors)), out)
 
 
+def test_a_group_that_is_no_multiple_of_32_is_not_taken_for_another(tmp_path, out, refused):
+    tensors = {"weight_packed": torch.ones(4, 25).int(), "weight_scale": torch.ones(4, 2)}
+    source = write_model(
+        tmp_path / "in", in_layer(tensors | {"weight_shape": torch.tensor([4, 200])})
+    )
+    refused(3, "does not fit a weight of 4x200", "dequantize", source, out)
+
+
 def test_zero_points_of_zero_are_dropped_and_rotations_refused(tmp_path, out, refused):
     tensors = specified.tensors_of("weight", WEIGHT, "fp8-row")
     tensors = in_layer(tensors | {"weight_zero_point": torch.zeros(128, 1).to(FP8)})

@@ -195,6 +195,8 @@ def test_after_lora(tmp_path, scheme, swaps_first):
     with model.disable_adapter():
         without = logits(model)
     assert not torch.equal(without, logits(model))
+    index = json.loads((tmp_path / "model.safetensors.index.json").read_text())
+    assert index["weight_map"].keys() == load_file(tmp_path / "model.safetensors").keys()
     same(logits(loaded(tmp_path)), logits(model))
 
 

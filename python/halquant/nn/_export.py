@@ -1,6 +1,7 @@
 """Writes a trained model as a checkpoint whose loaders compute what training computed."""
 
 import contextlib
+import json
 import os
 import tempfile
 import warnings
@@ -107,6 +108,11 @@ def _save_adapters(model: Module, gathered: dict[Place, list[Tensor]], folder: P
     }
     adapted.save_pretrained(folder, state_dict=state, save_embedding_layers=False)
     (folder / "README.md").unlink(missing_ok=True)
+    # Without an index, vLLM would take the adapter's file for a shard.
+    if (only := folder / "model.safetensors").exists():
+        with import_module("safetensors").safe_open(only, "pt") as file:
+            index = {"metadata": {}, "weight_map": dict.fromkeys(file.keys(), only.name)}
+        (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))
 
 
 def _write(
