@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "cli/checkpoint/tensor_kinds.h"
 #include "cli/conversion/experts.h"
@@ -110,8 +111,8 @@ bool is_linear(const Reason* reason) {
 
 }  // namespace
 
-Recipe::Recipe(const Model& model, const std::string& scheme_name, const RecipeOptions& options)
-    : name(scheme_name) {
+Recipe::Recipe(const Model& model, std::string scheme_name, const RecipeOptions& options)
+    : name(std::move(scheme_name)) {
   const Family& family = model.recognized.family;
   const Trials& trials = trials_of(family, name);
   scheme = make_scheme(name, options.scheme, trials.form);

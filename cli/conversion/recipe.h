@@ -27,7 +27,7 @@ struct RecipeOptions {
 
 struct Recipe {
   // Fails only on bad options.
-  Recipe(const Model& model, const std::string& scheme_name, const RecipeOptions& options);
+  Recipe(const Model& model, std::string scheme_name, const RecipeOptions& options);
 
   std::string name;
   std::unique_ptr<Scheme> scheme;

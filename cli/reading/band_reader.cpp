@@ -60,9 +60,8 @@ bool is_mxfp8(const Encoding& encoding) {
 
 std::span<const std::byte> BandReader::read(const OpenShards& shards, const Tile& tile,
                                             hq_dtype decoded) {
-  const Request request{shards, *tile.source, decoded};
   const Band from = tile.in_source();
-  if (!tile.transposed) return read_stored(request, from);
+  if (!tile.transposed) return read_stored(shards, *tile.source, from, decoded);
 
   constexpr uint64_t kRowsAtOnce = 64;  // they stay in the cache, and fill its lines when turned
   const uint64_t width = bytes_of(tile.source->encoding ? decoded : tile.source->dtype());
@@ -70,15 +69,16 @@ std::span<const std::byte> BandReader::read(const OpenShards& shards, const Tile
   for (uint64_t row = 0; row < from.rows; row += kRowsAtOnce) {
     const Band some{from.row + row, from.column, std::min(kRowsAtOnce, from.rows - row),
                     from.columns};
-    transpose(read_stored(request, some), some.columns, width, result.subspan(row * width),
-              from.rows);
+    transpose(read_stored(shards, *tile.source, some, decoded), some.columns, width,
+              result.subspan(row * width), from.rows);
   }
   return result;
 }
 
-std::span<const std::byte> BandReader::read_stored(const Request& request, const Band& band) {
-  const Source& source = request.source;
+std::span<const std::byte> BandReader::read_stored(const OpenShards& shards, const Source& source,
+                                                   const Band& band, hq_dtype decoded) {
   if (source.encoding) {
+    const Request request{shards, source, *source.encoding, decoded};
     const bool is_in_groups =
         has_4_bit_codes(source.encoding->format) || is_mxfp8(*source.encoding);
     return is_in_groups ? decode_groups(request, band) : decode_blocks(request, band);
@@ -88,13 +88,13 @@ std::span<const std::byte> BandReader::read_stored(const Request& request, const
   const Matrix matrix =
       source.dtype() == kNoFloat ? Matrix::of_bytes(entry.offset, entry.bytes) : Matrix::of(entry);
   const std::span values = stored_.take(matrix.bytes_of(band));
-  matrix.read(request.shards[*source.stored.shard], band, values);
+  matrix.read(shards[*source.stored.shard], band, values);
   return values;
 }
 
 // Each block's part of a row goes to the library as a row of its own, so any block size will do.
 std::span<const std::byte> BandReader::decode_blocks(const Request& request, const Band& band) {
-  const Encoding& encoding = *request.source.encoding;
+  const Encoding& encoding = request.encoding;
   const uint64_t side = encoding.block.columns;
   const std::span codes = codes_of(request, band);
   const std::span scales = scales_by_row(request, band, side);
@@ -117,7 +117,7 @@ std::span<const std::byte> BandReader::decode_blocks(const Request& request, con
 }
 
 std::span<const std::byte> BandReader::decode_groups(const Request& request, const Band& band) {
-  const Encoding& encoding = *request.source.encoding;
+  const Encoding& encoding = request.encoding;
   const Band groups = band.in({1, kGroupColumns});
   const uint64_t first = groups.column * kGroupColumns;
   const Band wider{band.row, first, band.rows,
@@ -156,7 +156,7 @@ std::span<const std::byte> BandReader::decode_groups(const Request& request, con
 // As the library takes them.
 std::span<const std::byte> BandReader::codes_of(const Request& request, const Band& band) {
   const Source& source = request.source;
-  const Encoding& encoding = *source.encoding;
+  const Encoding& encoding = request.encoding;
   Block per_byte{1, has_4_bit_codes(encoding.format) ? 2U : 1U};
   if (encoding.packing == Packing::kRowPairs) per_byte = {2, 1};
   const Band bytes = band.in(per_byte);
@@ -182,7 +182,7 @@ std::span<const std::byte> BandReader::codes_of(const Request& request, const Ba
 }
 
 std::span<const std::byte> BandReader::stored_scales(const Request& request, const Band& blocks) {
-  const Encoding& encoding = *request.source.encoding;
+  const Encoding& encoding = request.encoding;
   Matrix grid = Matrix::of(*encoding.scales.entry);
   grid.columns = blocks_along(request.source.columns(), encoding.block.columns);
   const std::span stored = stored_scales_.take(grid.bytes_of(blocks));
@@ -193,7 +193,7 @@ std::span<const std::byte> BandReader::stored_scales(const Request& request, con
 // For each row of the band, a scale for each `width` columns that it touches.
 std::span<const float> BandReader::scales_by_row(const Request& request, const Band& band,
                                                  uint64_t width) {
-  const Encoding& encoding = *request.source.encoding;
+  const Encoding& encoding = request.encoding;
   const Sizes& shape = request.source.shape;
   const uint64_t height = shape[shape.size() - 2];
   const auto grid_row = [&](uint64_t row) {

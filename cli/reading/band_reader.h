@@ -22,10 +22,12 @@ class BandReader {
   struct Request {
     const OpenShards& shards;
     const Source& source;
+    const Encoding& encoding;
     hq_dtype decoded;
   };
 
-  std::span<const std::byte> read_stored(const Request& request, const Band& band);
+  std::span<const std::byte> read_stored(const OpenShards& shards, const Source& source,
+                                         const Band& band, hq_dtype decoded);
   std::span<const std::byte> decode_blocks(const Request& request, const Band& band);
   std::span<const std::byte> decode_groups(const Request& request, const Band& band);
   std::span<const std::byte> codes_of(const Request& request, const Band& band);
