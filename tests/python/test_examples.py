@@ -122,3 +122,17 @@ def test_host_time_compares_like_with_like(capsys):
     host_time.main(["--device", "cpu", "--rounds", "1", "--backend", "eager"])
     rows = capsys.readouterr().out.splitlines()[1:]
     assert {row.split()[0] for row in rows} == set(halquant.__all__)
+
+
+@pytest.mark.filterwarnings("ignore:You passed `quantization_config`")
+def test_qat_beside_a_conversion(tmp_path, monkeypatch):
+    import qat_export
+    from test_nn_export import TOKENS, tiny
+
+    tiny().save_pretrained(tmp_path)
+    monkeypatch.setattr(qat_export, "load_batches", lambda _, count: TOKENS.repeat(count, 1, 1))
+    options = qat_export.parse(["--model", str(tmp_path), "--steps", "3", "--device", "cpu"])
+    floats, *rounded = (qat_export.run(options, kind)[0] for kind in qat_export.RUNS)
+    assert len(floats) == 6
+    assert floats["published, converted to int4"] != floats["published"]
+    assert all(loss < floats["published"] - 0.1 for one in rounded for loss in one.values())
