@@ -30,7 +30,8 @@ RUNS = ("float", *SCHEMES, "torchao")
 
 @torch.no_grad()
 def held_out_loss(model: Any, batches: Tensor) -> float:
-    return statistics.mean(model.eval()(tokens, labels=tokens).loss.item() for tokens in batches)
+    model.eval()
+    return statistics.fmean(model(tokens, labels=tokens).loss.item() for tokens in batches)
 
 
 def served_loss(model: Any, batches: Tensor) -> float:
@@ -52,7 +53,8 @@ def with_conversions(label: str, model: Any, batches: Tensor) -> dict[str, float
 
 def prepare_with_torchao(model: Any) -> None:
     qat = import_module("torchao.quantization.qat")
-    weights = qat.IntxFakeQuantizeConfig(torch.int4, group_size=64, is_symmetric=True)
+    int4 = torch.int4  # type: ignore[attr-defined]
+    weights = qat.IntxFakeQuantizeConfig(int4, group_size=64, is_symmetric=True)
     import_module("torchao.quantization").quantize_(
         model.model, qat.QATConfig(weight_config=weights, step="prepare")
     )
