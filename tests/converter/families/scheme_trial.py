@@ -54,12 +54,12 @@ class SchemeTrial:
         with the flags that bring it on."""
         specimens = self.trial.specimens
         first = next((s for s in specimens if LINEAR in self.roles_in(s)), specimens[0])
-        main = [s for s in specimens if s.model_class is first.model_class]
-        marked = [s for s in main if "refused" in self.roles_in(s)]
-        one_by_one = [s for s in main if s not in marked and self.roles_in(s, ".experts.0.")]
-        others = [s for s in main if s not in marked + one_by_one]
+        ordered = sorted(specimens, key=lambda s: s.model_class is not first.model_class)
+        marked = [s for s in ordered if "refused" in self.roles_in(s)]
+        one_by_one = [s for s in ordered if s not in marked and self.roles_in(s, ".experts.0.")]
+        others = [s for s in ordered if s not in marked + one_by_one]
         converted = [s for s in one_by_one if LINEAR in self.roles_in(s, ".experts.0.")]
-        stacked = [s for s in main if stacked_in(self.entry, s)]
+        stacked = [s for s in ordered if stacked_in(self.entry, s)]
         layers = [s for s in stacked if not one_by_one and len(stacked_in(self.entry, s)) > 3]
         skips = functools.partial(stacked_skips, self.entry)
         cases = {
@@ -70,13 +70,18 @@ class SchemeTrial:
             "partly_stacked": [[(s, skips(s)[:2]) for s in layers]],
             "variant": [[(s, skips(s))] for s in marked],
         }
-        return {name: found for name, found in cases.items() if any(found)}
+        # Other classes are only there for vLLM, which may not serve the main one.
+        cases = {
+            name: [test for test in tests if test and test[0][0].model_class is first.model_class]
+            for name, tests in cases.items()
+        }
+        return {name: tests for name, tests in cases.items() if tests}
 
     def is_served(self, specimen):
         return in_vllm.may_serve(specimen.model_class) and self.trial.original_in_vllm(specimen)
 
     def pick(self, choices, loader):
-        """vLLM may know only one of a family's namings."""
+        """vLLM may know only one of a family's classes or namings."""
         served = (choice for choice in choices if loader == "vllm" and self.is_served(choice[0]))
         return next(served, choices[0])
 
