@@ -25,6 +25,8 @@ _PLAIN_TYPES: dict[str, type] = {"clip_val": float, "name": str, "symmetric": bo
 
 @dataclass(frozen=True)
 class _Levels:
+    """Signed integers, times a scale."""
+
     bits: int = 8
     _: KW_ONLY
     eps: float = 1e-4
@@ -52,9 +54,6 @@ class _Levels:
         for_zeros = max(in_features**-0.5 / self.half_levels, self.eps)
         return torch.where(scale == 0, for_zeros, scale.clamp(min=_LEAST_FIT))
 
-
-@dataclass(frozen=True)
-class _Symmetric(_Levels):
     def fit(self, low: Tensor, high: Tensor, in_features: int) -> tuple[Tensor, Tensor | None]:
         """The finest scale that clips nothing from `low` to `high`."""
         scale = torch.maximum(high / (self.half_levels - 1), -low / self.half_levels)
@@ -71,7 +70,7 @@ class _Symmetric(_Levels):
 
 
 @dataclass(frozen=True)
-class PerTensor(_Symmetric):
+class PerTensor(_Levels):
     """Signed integers of `bits` bits, times one scale for each matrix."""
 
     def grid(self, out_features: int, in_features: int) -> tuple[int, int]:
@@ -80,7 +79,7 @@ class PerTensor(_Symmetric):
 
 
 @dataclass(frozen=True)
-class PerChannel(_Symmetric):
+class PerChannel(_Levels):
     """Signed integers of `bits` bits, times a scale for each output feature."""
 
     def grid(self, out_features: int, in_features: int) -> tuple[int, int]:
@@ -88,7 +87,7 @@ class PerChannel(_Symmetric):
 
 
 @dataclass(frozen=True)
-class PerGroup(_Symmetric):
+class PerGroup(_Levels):
     """A scale for each `group_size` input features of an output.
 
     With `symmetric`, the levels are signed integers, and the scale is rounded to 16 bits as a
