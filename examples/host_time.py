@@ -41,6 +41,7 @@ def small_calls(device: str) -> list[tuple[str, tuple[Any, ...]]]:
         ("quantize", (x,)),
         ("quantize_rms_norm", (x, steps(COLUMNS), torch.zeros_like(x))),
         ("quantize_swiglu", (x,)),
+        ("quantize_with_transpose", (x,)),
         ("dequantize", halquant.quantize(x)),
         ("global_scale", (x,)),
         ("fp8_quant", (x,)),

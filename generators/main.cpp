@@ -8,9 +8,14 @@
 // source back end writes OUTPUT_STEM.cpp instead, for the parameter `chip`. With `list_knobs=true`
 // it only prints the knobs of the kernel's schedule.
 #include <Halide.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 #include <exception>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <map>
@@ -68,6 +73,24 @@ void write_signature(Words args) {
   std::ofstream(args[1]) << signature.header(args[0]);
 }
 
+// Through assembly text, for the instructions that Halide cannot name.
+void assemble_for_x86(const std::string& stem) {
+  std::string source = stem + ".s";
+  std::string object = stem + ".o";
+  const std::vector<char> text = Halide::Internal::read_entire_file(source);
+  std::ofstream(source) << hq::gen::finish_x86_assembly({text.begin(), text.end()});
+
+  std::string program = "as";
+  std::string flag = "-o";
+  const std::array<char*, 5> command{program.data(), source.data(), flag.data(), object.data()};
+  pid_t child = 0;
+  int status = 0;
+  if (posix_spawnp(&child, command[0], nullptr, nullptr, command.data(), environ) != 0 ||
+      waitpid(child, &status, 0) != child || status != 0) {
+    throw std::runtime_error("`as` could not assemble " + source);
+  }
+}
+
 void compile(Words args) {
   const std::string& stem = args[2];
   // The runtime checks the arguments, and provides the little that a kernel calls.
@@ -81,11 +104,12 @@ void compile(Words args) {
     return;
   }
 
-  std::map<OutputFileType, std::string> files{{OutputFileType::object, stem + ".o"}};
-  if (std::getenv("HALQUANT_EMIT_LISTINGS") != nullptr) {
-    files[OutputFileType::conceptual_stmt] = stem + ".stmt";
-    files[OutputFileType::assembly] = stem + ".s";
-  }
+  const bool lists = std::getenv("HALQUANT_EMIT_LISTINGS") != nullptr;
+  const bool assembles = hq::gen::has_streaming_stores(target);
+  std::map<OutputFileType, std::string> files;
+  if (!assembles) files[OutputFileType::object] = stem + ".o";
+  if (assembles || lists) files[OutputFileType::assembly] = stem + ".s";
+  if (lists) files[OutputFileType::conceptual_stmt] = stem + ".stmt";
   Halide::Module module = generator->build_module(args[1]);
   if (hq::gen::source_backend != nullptr) {
     const std::string source =
@@ -98,6 +122,8 @@ void compile(Words args) {
     std::ofstream(stem + ".ptx") << ptx;
   }
   module.compile(files);
+  if (assembles) assemble_for_x86(stem);
+  if (assembles && !lists) std::filesystem::remove(stem + ".s");
 }
 
 }  // namespace

@@ -43,14 +43,9 @@ set(segment_formats mxfp8 mxfp4 nvfp4)
 # A family has a kernel for each input, output and size class of its schedule. Inputs and outputs are
 # dtypes or formats of runtime/src/formats.h. A class is the widest block that it takes, or `any`.
 # CUDA classes need 16-byte alignment, unless they end in `_unaligned`. The runtime takes the first
-# class that fits. From 16384 on, a class is the longest row that a kernel has room to keep. A target
+# class that fits. Above 256, a class is the longest row that a kernel has room to keep. A target
 # may have classes of its own, in place of its schedule's.
 halquant_family(encode OPERATOR encode INPUTS ${floats} OUTPUTS ${formats}
-                ascend any
-                cpu any
-                cuda any any_unaligned)
-halquant_family(quantize_tensor OPERATOR encode INPUTS ${floats} OUTPUTS ${formats}
-                PARAMETERS scaled=true
                 ascend any
                 cpu any
                 cuda any any_unaligned)
@@ -58,6 +53,11 @@ halquant_family(maximum OPERATOR maximum INPUTS ${floats} OUTPUTS f32
                 ascend any
                 cpu any
                 cuda any any_unaligned)
+halquant_family(tile_maxima OPERATOR tile_maxima INPUTS ${floats} OUTPUTS f32
+                ascend 128
+                cpu 128
+                cuda 128 128_unaligned)
+
 halquant_family(dequantize OPERATOR dequantize INPUTS ${common_formats} OUTPUTS ${floats}
                 ascend 128 any
                 cpu 32 any
@@ -82,11 +82,11 @@ halquant_family(quantize_segments OPERATOR quantize INPUTS ${floats} OUTPUTS ${s
 halquant_family(quantize_rows OPERATOR quantize INPUTS ${halves} OUTPUTS ${common_formats}
                 ascend 128 any
                 cpu 32 64 128 any
-                cuda 32 64 128 16384 any 128_unaligned any_unaligned)
+                cuda 64 128 1024 16384 any 32_unaligned 128_unaligned any_unaligned)
 halquant_family(quantize_rows OPERATOR quantize INPUTS f32 OUTPUTS ${common_formats}
                 ascend 128 any
                 cpu 32 64 128 any
-                cuda 32 64 128 any 128_unaligned any_unaligned)
+                cuda 64 128 any 32_unaligned 128_unaligned any_unaligned)
 halquant_family(quantize_rows OPERATOR quantize INPUTS ${floats} OUTPUTS ${rare_formats}
                 ascend 128 any
                 cpu 128 any
@@ -95,13 +95,15 @@ halquant_family(quantize_rows OPERATOR quantize INPUTS ${floats} OUTPUTS int4
                 ascend 128
                 cpu 32 64 128
                 cuda 32 64 128 128_unaligned)
+halquant_family(quantize_short_rows OPERATOR short_rows INPUTS ${floats} OUTPUTS ${common_formats}
+                cpu any)
 halquant_family(quantize_tiles OPERATOR quantize INPUTS ${floats} OUTPUTS ${tile_formats}
                 PARAMETERS tiles=true
                 ascend 128
                 cpu 128
                 cuda 128 128_unaligned)
 halquant_family(quantize_rows_and_transpose OPERATOR quantize
-                INPUTS ${floats} OUTPUTS ${tile_formats}
+                INPUTS ${floats} OUTPUTS ${tile_formats} int8
                 PARAMETERS transposed=true
                 ascend 128
                 cpu 128
@@ -116,7 +118,7 @@ halquant_family(quantize_tiles_and_transpose OPERATOR quantize
 halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${floats} OUTPUTS ${common_formats}
                 ascend any
                 cpu 128 any
-                cuda 128 any any_unaligned)
+                cuda 256 any any_unaligned)
 halquant_family(rms_norm_quant OPERATOR rms_norm_quant INPUTS ${floats} OUTPUTS ${rare_formats}
                 ascend any
                 cpu any

@@ -19,7 +19,9 @@ add_library(halquant STATIC
   src/ops/rms_norm.cpp
   src/ops/rms_norm_quant.cpp
   src/ops/scales.cpp
+  src/ops/quantize_with_transpose.cpp
   src/ops/swiglu.cpp
+  src/ops/transposing.cpp
   src/overlap.cpp
   src/piece.cpp
   src/presets/fp8_quant.cpp

@@ -38,8 +38,8 @@ add_executable(halquant_tests
   ops/int4_test.cpp ops/kernels_test.cpp ops/layouts_test.cpp ops/mx_test.cpp
   ops/norm_and_fake_quant_kernels_test.cpp ops/nvfp4_test.cpp ops/producer_kernels_test.cpp
   ops/producers_test.cpp ops/property_test.cpp ops/qat_accuracy_test.cpp ops/qat_test.cpp
-  ops/quantize_test.cpp ops/rms_norm_test.cpp ops/silu_test.cpp ops/small_blocks_test.cpp
-  ops/sums_test.cpp ops/tensor_scale_test.cpp runtime/abi_test.cpp runtime/arguments_test.cpp
+  ops/quantize_test.cpp ops/rms_norm_test.cpp ops/row_lengths_test.cpp ops/silu_test.cpp ops/small_blocks_test.cpp
+  ops/sums_test.cpp ops/tensor_scale_test.cpp ops/transposing_test.cpp runtime/abi_test.cpp runtime/arguments_test.cpp
   runtime/cuda_test.cpp runtime/dependent_launch_test.cpp runtime/format_arguments_test.cpp
   runtime/norm_and_fake_quant_arguments_test.cpp runtime/process_test.cpp
   runtime/producer_arguments_test.cpp runtime/targets_test.cpp runtime/threads_test.cpp

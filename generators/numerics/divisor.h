@@ -17,10 +17,11 @@ constexpr float kTinyQuotient = 0x1p-40F;
 class Divisor {
  public:
   // The second argument of the constructor. It is NaN unless the shortcut is safe and `allowed`.
-  static Expr reciprocal_of(const Expr& value,
+  static Expr reciprocal_of(const Expr& value, TinyQuotients tiny,
                             const Expr& allowed = Halide::Internal::const_true()) {
     // A positive divisor keeps the sign of a zero.
-    const Expr is_safe = value >= 0x1p-60F && value <= 0x1p60F && allowed;
+    const float least = tiny == TinyQuotients::kExact ? 0x1p-126F : 0x1p-60F;
+    const Expr is_safe = value >= least && value <= 0x1p60F && allowed;
     return select(is_safe, 1.F / value, from_bits(u32(kNanBits)));
   }
 

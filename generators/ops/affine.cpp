@@ -9,14 +9,6 @@
 namespace hq::gen {
 namespace {
 
-// For a dividend below 2^31. The multiplier depends only on the divisor, so it leaves all loops.
-Expr divide_by_invariant(const Expr& dividend, const Expr& divisor) {
-  const Expr shift = cast<uint64_t>(63 - count_leading_zeros(divisor - 1));
-  const Expr multiplier = ((cast<uint64_t>(1) << shift) - 1) / cast<uint64_t>(divisor) + 1;
-  return cast<int>((cast<uint64_t>(cast<uint32_t>(dividend)) * cast<uint32_t>(multiplier)) >>
-                   shift);
-}
-
 class Affine : public KernelGenerator<Affine> {
  public:
   DirectionParam direction;
@@ -43,8 +35,11 @@ class Affine : public KernelGenerator<Affine> {
   }
 
   void generate() {
+    const auto schedule = make_schedule(per_column ? Pattern::kColumnMap : Pattern::kMap, space());
     const Func given = read_channel();
-    const Func parameters = parameters_from(given);
+    Func parameters = parameters_from(given);
+    if (per_column)
+      parameters = schedule->spread(parameters, (first_block + b) * width, channel_width);
     const Halide::Tuple channel(per_column ? parameters(i, b, 0, 0) : parameters(0, b, y, z));
     const Expr value = codecs().decode(input.dtype(), padded(x)(i, b, y, z));
     const Expr q =
@@ -64,22 +59,20 @@ class Affine : public KernelGenerator<Affine> {
       stages.streamed.push_back(*dy_);
     }
     stages.elements = {define_elements(result, codecs().encode_result(input.dtype(), answer))};
-    finish(*make_schedule(per_column ? Pattern::kColumnMap : Pattern::kMap, space()), stages);
+    finish(*schedule, stages);
   }
 
  private:
   enum Part { kScale, kInverse, kBefore, kAfter };
 
-  // Its scale and its zero point.
+  // Its scale and its zero point. With `per_column`, `i` counts the channels' runs.
   Func read_channel() {
     const auto read = [&](AnyTensor& tensor, const std::vector<hq_dtype>& dtypes,
                           const Expr& fixed) {
       if (!per_column)
         return select(tensor.is_present(), number(tensor, dtypes, block_exists()), fixed);
-      const Expr run = divide_by_invariant((first_block + b) * width + i, channel_width);
-      const Expr channel = run - divide_by_invariant(run, channels) * channels;
-      return number(tensor, dtypes, i < columns_of(values, b),
-                    cast<int64_t>(channel) * tensor.bits.dim(0).stride());
+      const Expr channel = i - divide_by_invariant(i, channels) * channels;
+      return number_at(tensor, dtypes, cast<int64_t>(channel) * tensor.bits.dim(0).stride());
     };
     Func given("given");
     given(i, b, y, z) = {read(scale, {HQ_F32}, fixed_scale),

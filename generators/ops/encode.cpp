@@ -1,18 +1,18 @@
-// The saturating cast, by itself or with `scaled` under one factor for the whole tensor:
+// The saturating cast, under a factor that is given for a whole tensor or for each row:
 //
-//   code = encode(x), or encode(x / factor), or encode(x * factor)
-#include "pipeline/tensor_factor.h"
+//   code = encode(x / factor), or encode(x * factor)
+//
+// With no factor it is 1.
+#include "pipeline/given_factor.h"
 
 namespace hq::gen {
 namespace {
 
 class Encode : public KernelGenerator<Encode> {
  public:
-  Halide::GeneratorParam<bool> scaled{"scaled", false};
-
   Input<bool> divides{"divides"};
   InputTensor x{"x", kDims};
-  TensorFactor factor;
+  GivenFactor factor;
   OutputTensor codes{"codes", kDims};
 
   void configure() {
@@ -24,12 +24,10 @@ class Encode : public KernelGenerator<Encode> {
     Stages stages;
     stages.streamed = {x};
     const Expr value = codecs().decode(input.dtype(), padded(x)(i, b, y, z));
-    const Expr code =
-        scaled ? codecs().encode_result(output.dtype(), factor.apply(*this, divides, value, stages))
-               : codecs().encode(output.dtype(), value);
-    stages.elements = {define_elements(codes, code)};
+    const Expr scaled = factor.apply(*this, factor.of_block(*this), divides, value, stages);
+    stages.elements = {define_elements(codes, codecs().encode_result(output.dtype(), scaled))};
     Space covered = space();
-    if (scaled) covered.width = max(covered.width, 1);  // An empty tensor has a factor too.
+    covered.width = max(covered.width, 1);  // An empty tensor has a factor too.
     finish(*make_schedule(Pattern::kMap, covered), stages);
   }
 };

@@ -51,17 +51,16 @@ class Qat : public KernelGenerator<Qat> {
     std::vector<Expr> parts{
         step, span,
         asymmetric ? plain_nan(number(offset, or_f32(input.dtype()), block_exists())) : Expr(0.F)};
-    if (division_is_slow()) parts.push_back(Divisor::reciprocal_of(span));
+    // Rounding hides the last places of a tiny ratio from the result, but not from its gradient.
+    const auto tiny = direction.is_backward() ? TinyQuotients::kExact : TinyQuotients::kSignOnly;
+    if (division_is_slow()) parts.push_back(Divisor::reciprocal_of(span, tiny));
     Func parameters("parameters");
     parameters(i, b, y, z) = Halide::Tuple(parts);
 
     const Halide::Tuple block(parameters(0, b, y, z));
     const Divisor divisor(block[kSpan], division_is_slow() ? block[kReciprocal] : Expr());
     const Expr w = codecs().decode(input.dtype(), padded(weight)(i, b, y, z));
-    // Rounding hides the last places of a tiny ratio from the result, but not from its gradient.
-    const Expr ratio =
-        divisor.divide(asymmetric ? w - block[kOffset] : w,
-                       direction.is_backward() ? TinyQuotients::kExact : TinyQuotients::kSignOnly);
+    const Expr ratio = divisor.divide(asymmetric ? w - block[kOffset] : w, tiny);
 
     Stages stages;
     stages.streamed = {weight};

@@ -25,18 +25,20 @@ class RmsNormQuant : public KernelGenerator<RmsNormQuant> {
   }
 
   void generate() {
-    const auto schedule = make_schedule(Pattern::kRowSum, space());
-    const Expr value = codecs().decode(input.dtype(), padded(x)(i, b, y, z));
+    const auto schedule = make_schedule(Pattern::kRowNorm, space());
+    const Expr value = codecs().decode(input.dtype(), schedule->stage(padded(x))(i, b, y, z));
+    const int held = schedule->held_columns();
     Func squares("squares");
     squares(i, b, y, z) = value * value;
     Func rstd("rstd");
     rstd(i, b, y, z) =
-        inverse_rms(schedule->sum(squares, {}, kLongRunLength)(0, b, y, z), width, epsilon);
+        inverse_rms(schedule->sum(squares, {}, kLongRunLength)(held > 0 ? Expr(i) : 0, b, y, z),
+                    width, epsilon);
 
     const Func quantizer = read_quantizer();
     const Halide::Tuple parts(quantizer(0, b, y, z));
     const Divisor divisor(parts[kScale], division_is_slow() ? parts[kReciprocal] : Expr());
-    const Expr weighted = (value * rstd(0, b, y, z)) * per_column(gamma);
+    const Expr weighted = (value * rstd(held > 0 ? i / held : 0, b, y, z)) * per_column(gamma);
     const Expr normed = uniform_select(beta.is_present(), weighted + per_column(beta), weighted);
     const Expr scaled = divisor.divide(normed, TinyQuotients::kSignOnly) + parts[kOffset];
     Stages stages;
@@ -57,7 +59,8 @@ class RmsNormQuant : public KernelGenerator<RmsNormQuant> {
     std::vector<Expr> parts{step, shift};
     // A tiny quotient is too small for a code, and vanishes in any offset but one nearly as small.
     const Expr hides_tiny = shift == 0.F || abs(shift) >= kTinyQuotient * 0x1p26F;
-    if (division_is_slow()) parts.push_back(Divisor::reciprocal_of(step, hides_tiny));
+    if (division_is_slow())
+      parts.push_back(Divisor::reciprocal_of(step, TinyQuotients::kSignOnly, hides_tiny));
     Func quantizer("quantizer");
     quantizer(i, b, y, z) = Halide::Tuple(parts);
     return quantizer;

@@ -22,7 +22,7 @@ void Epilogue::finish(Kernel& kernel, Schedule& schedule, Stages& stages, const 
                       const Expr& with_by_products) {
   const Func values = schedule.produce(defined_as("values", with_by_products));
   if (outputs_.scales != nullptr) {
-    Quantizer quantizer(kernel, options_, Division::kOptional, schedule, stages);
+    Quantizer quantizer(kernel, options_, schedule, stages);
     const Scoped scaling = quantizer.scale(
         schedule.keeps_blocks() ? values : defined_as("measured", bits), Scope::kRow);
     quantizer.store(outputs_, quantizer.encode(values, scaling), scaling, kernel.inside());
@@ -31,8 +31,8 @@ void Epilogue::finish(Kernel& kernel, Schedule& schedule, Stages& stages, const 
     if (kind_ == Kind::kGivenScale) {
       const Expr value = kernel.codecs().decode(kernel.input.dtype(), result);
       result = kernel.codecs().encode_result(
-          kernel.output.dtype(),
-          factor_.apply(kernel, Halide::Internal::const_true(), value, stages));
+          kernel.output.dtype(), factor_.apply(kernel, factor_.of_tensor(),
+                                               Halide::Internal::const_true(), value, stages));
     }
     stages.elements = {kernel.define_elements(*outputs_.codes, result)};
   }

@@ -4,8 +4,8 @@
 
 #include <memory>
 
+#include "pipeline/given_factor.h"
 #include "pipeline/quantizer.h"
-#include "pipeline/tensor_factor.h"
 
 namespace hq::gen {
 
@@ -36,7 +36,7 @@ class Epilogue {
                                       {"rows", Kind::kRows},
                                       {"blocks", Kind::kBlocks}}};
   ScaleOptions options_;
-  TensorFactor factor_;
+  GivenFactor factor_;
   Counts counts_;
   QuantizedOutputs outputs_{""};  // Values that are stored as they are count as codes.
 };

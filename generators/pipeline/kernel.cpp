@@ -80,6 +80,20 @@ Expr Kernel::number(AnyTensor& tensor, const std::vector<hq_dtype>& dtypes, cons
   });
 }
 
+Expr Kernel::number_at(AnyTensor& tensor, const std::vector<hq_dtype>& dtypes,
+                       const Expr& offset) const {
+  const Expr always = Halide::Internal::const_true();
+  if (!on_cpu()) return number(tensor, dtypes, always, offset);
+  set_layout(tensor.bits, kAnyStrides);
+  Expr result;
+  for (const hq_dtype dtype : dtypes) {
+    const Expr value = codecs().decode(
+        dtype, load_if_at(always, offset, tensor.bits(0, 0, 0, 0), storage_type(dtype)));
+    result = result.defined() ? uniform_select(tensor.is(dtype), value, result) : value;
+  }
+  return result;
+}
+
 Expr Kernel::only_number(AnyTensor& tensor, const std::vector<hq_dtype>& dtypes) const {
   return decode_any(tensor, dtypes, [&](const Expr& wanted, Halide::Type type) {
     return load_if(wanted, tensor.bits(0, 0, 0, 0), type);
@@ -123,10 +137,11 @@ std::unique_ptr<Schedule> Kernel::make_schedule(Pattern pattern, const Space& co
                                 .value_rows = values.rows,
                                 .row_width = row_width(),
                                 .segment_width = details.segment_width,
+                                .short_row_width = details.short_row_width,
                                 .size_class = {block_width, is_room ? int{max_width} : 0, aligned},
                                 .target = halide_target(),
                                 .input_bytes = storage_type(input.dtype()).bytes(),
-                                .encodes_nibbles = is_paired(output.dtype()),
+                                .output_bits = info(output.dtype()).bits,
                                 .widens_bf16 = input.dtype() == HQ_BF16,
                                 .encodes_in_bytes = Codecs::works_in_bytes(output.dtype()),
                                 .knobs = knobs_};
@@ -143,12 +158,13 @@ void Kernel::finish(Schedule& schedule, const Stages& stages) {
   const PassCheck check{.is_on = knobs.value().empty()};
   halide_pipeline().add_custom_lowering_pass(
       new LastPass([=, cuda = on_cuda(), cpu = halide_target(), lowering = schedule.cpu_lowering(),
-                    gpu = schedule.gpu_choices(), counts = counts_](const Stmt& stmt) {
+                    gpu = schedule.gpu_choices(), counts = counts_,
+                    streaming = Expr(streams)](const Stmt& stmt) {
         if (source_backend != nullptr) {
           return source_backend->lower(counts ? skip_unused_tasks(stmt, *counts) : stmt);
         }
         return cuda ? lower_for_cuda(stmt, quads_are_aligned, gpu, counts, check)
-                    : lower_for_cpu(stmt, cpu, lowering, check);
+                    : lower_for_cpu(stmt, cpu, lowering, streaming, check);
       }));
   knobs_->refuse_unused();
   if (list_knobs) knobs_->list(std::cout);

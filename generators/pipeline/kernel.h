@@ -37,7 +37,8 @@ class Kernel {
   Input<int> batch{"batch_of_piece"};
   Input<int> first_block{"first_block_of_piece"};
   Input<int> alignment{
-      "alignment_of_piece"};  // In elements, of the tensors that are dense along i.
+      "alignment_of_piece"};               // In elements, of the tensors that are dense along i.
+  Input<int> streams{"streams_of_piece"};  // 1 if a CPU should write past its caches, or 0.
   Extent values{"piece"};
 
   virtual ~Kernel() = default;
@@ -75,6 +76,8 @@ class Kernel {
   // none.
   Expr number(AnyTensor& tensor, const std::vector<hq_dtype>& dtypes, const Expr& exists,
               const Expr& offset = {}) const;
+  // The same for one that is always there, and read in a loop of its own.
+  Expr number_at(AnyTensor& tensor, const std::vector<hq_dtype>& dtypes, const Expr& offset) const;
   Expr only_number(AnyTensor& tensor, const std::vector<hq_dtype>& dtypes) const;
 
   // The same for an f32 that is always there, with no test to hold back its load.
@@ -95,6 +98,7 @@ class Kernel {
     int segment_width = 0;
     int block_width = 0;  // If the size class is that of a whole row.
     Source source = Source::kLoad;
+    Expr short_row_width = {};
   };
 
   std::unique_ptr<Schedule> make_schedule(Pattern pattern, const Space& covered,

@@ -33,20 +33,20 @@ Space QuantizedOutputs::covering(Space space) const {
   return space;
 }
 
-Quantizer::Quantizer(const Kernel& kernel, ScaleOptions& options, Division division,
-                     Schedule& schedule, Stages& stages)
+Quantizer::Quantizer(const Kernel& kernel, ScaleOptions& options, Schedule& schedule,
+                     Stages& stages, Division division)
     : kernel_(kernel),
       format_(kernel.output.format()),
       schedule_(schedule),
       stages_(stages),
       scaler_(make_scaler(kernel, format_, options, division)) {
-  stages.divides = format_.scaling == Scaling::kQuotient && division != Division::kNever;
+  stages.divides = format_.scaling == Scaling::kQuotient;
 }
 
-Scoped Quantizer::scale(const Func& values, Scope scope) {
+Scoped Quantizer::scale(const Func& values, Scope scope, const Expr& outer_maximum) {
   const Expr largest = schedule_.largest_magnitude(values, scope)(i, b, y, z);
-  const Expr amax =
-      kernel_.codecs().decode(kernel_.input.dtype(), reinterpret(values.type(), largest));
+  Expr amax = kernel_.codecs().decode(kernel_.input.dtype(), reinterpret(values.type(), largest));
+  if (outer_maximum.defined()) amax = from_bits(max(to_bits(amax), outer_maximum));
   Func scaling("scaling");
   scaling(i, b, y, z) = Halide::Tuple(scaler_->scaling(amax));
   return stages_.shared.emplace_back(Scoped{scope, scaling});

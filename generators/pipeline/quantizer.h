@@ -47,15 +47,17 @@ struct QuantizedOutputs {
 class Quantizer {
  public:
   // The stages are added to `stages`, for the caller to hand to `schedule`.
-  Quantizer(const Kernel& kernel, ScaleOptions& options, Division division, Schedule& schedule,
-            Stages& stages);
+  Quantizer(const Kernel& kernel, ScaleOptions& options, Schedule& schedule, Stages& stages,
+            Division division = Division::kQuickest);
 
   // The columns of a kernel's block that share a scale, or 0 if all do.
   static int segment_width(const Format& format) {
     return format.has_byte_scales() ? format.default_block().columns : 0;
   }
 
-  Scoped scale(const Func& values, Scope scope);
+  // `outer_maximum` is the bits of an f32: the largest magnitude of a block that reaches beyond the
+  // kernel's, or 0.
+  Scoped scale(const Func& values, Scope scope, const Expr& outer_maximum = {});
   Expr encode(const Func& values, const Scoped& scaling) const;
 
   // `wanted` says which of the codes are stored.

@@ -34,11 +34,10 @@ class QuotientScaler : public Scaler {
       : codecs_(kernel.codecs()),
         dtype_(format.scales_for(kernel.input.dtype())),
         options_(options),
-        divides_(division == Division::kNever ? Halide::Internal::const_false()
-                 : format.rules.size() == 0   ? Halide::Internal::const_true()
-                                              : Expr(options.divides)),
-        uses_reciprocal_(kernel.division_is_slow() && division != Division::kNever),
-        divides_halves_(uses_reciprocal_ && kernel.input.dtype() != HQ_F32) {}
+        divides_(format.rules.size() == 0 ? Halide::Internal::const_true() : Expr(options.divides)),
+        uses_reciprocal_(kernel.division_is_slow()),
+        divides_halves_(uses_reciprocal_ && kernel.input.dtype() != HQ_F32 &&
+                        division == Division::kQuickest) {}
 
   std::vector<Expr> scaling(const Expr& amax) const override {
     const Expr floored = max(amax, options_.amax_floor);

@@ -33,11 +33,12 @@ class Scaler {
   }
 };
 
-// Whether a kernel can take the rule `divide`. One that cannot is smaller.
-enum class Division { kOptional, kNever };
+// The quickest division of 16-bit values on a GPU has a second, rare case in each vector. That is
+// too much code for a kernel that also transposes.
+enum class Division { kQuickest, kCompact };
 
 std::unique_ptr<Scaler> make_scaler(const Kernel& kernel, const Format& format,
-                                    ScaleOptions& options, Division division = Division::kOptional);
+                                    ScaleOptions& options, Division division = Division::kQuickest);
 
 // The global scale that brings a tensor's largest magnitude to the top of a two-level format.
 Expr global_scale_for(const Format& format, const Expr& amax);

@@ -31,6 +31,12 @@ inline constexpr int64_t kColumnMapRowsPerRun = 256;
 // A wider size class is the longest row that a kernel has room to keep, and no fixed width.
 inline constexpr int kWidestFixedClass = 256;
 
+// A CPU takes rows of less than 128 values so many at a time, if they lie end to end.
+inline constexpr int kShortRowsPerBlock = 64;
+
+// A longer row is measured in pieces, by a kernel of its own.
+inline constexpr int64_t kLongestUncutRow = 65536;
+
 // Fewer blocks than this would leave a CPU's group partly empty.
 inline constexpr int64_t kFullGroup = 8;
 

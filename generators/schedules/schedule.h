@@ -33,11 +33,22 @@ inline Func defined_as(const std::string& name, const Expr& value) {
   return func;
 }
 
+// For a dividend below 2^31. The multiplier depends only on the divisor, so it leaves all loops.
+inline Expr divide_by_invariant(const Expr& dividend, const Expr& divisor) {
+  using Halide::cast;
+  const Expr shift = cast<uint64_t>(63 - count_leading_zeros(divisor - 1));
+  const Expr multiplier = ((cast<uint64_t>(1) << shift) - 1) / cast<uint64_t>(divisor) + 1;
+  return cast<int>((cast<uint64_t>(cast<uint32_t>(dividend)) * cast<uint32_t>(multiplier)) >>
+                   shift);
+}
+
 enum class Pattern {
   kMap,         // Each element depends on itself and on parameters of its block.
   kColumnMap,   // The same, with parameters of its column, which all rows share.
   kRowMaximum,  // Elements depend on the maximum over their block of one row.
-  kRowSum,      // The same, with sums.
+  kRowNorm,     // The same, with a sum.
+  kRowSum,      // Only the sums over each block are wanted, and their terms' by-products.
+  kShortRows,   // A block is some rows that lie end to end, each with its maximum.
   kTile,  // They depend on statistics of the rows, the columns or the whole of a 128x128 tile.
 };
 
@@ -128,6 +139,14 @@ class Schedule {
     throw std::logic_error("this access pattern has no sum over a row");
   }
 
+  // Gives each column the value of its run in `per_run`, where the runs have `width` columns each,
+  // and a block starts `first_column` into the first.
+  virtual Func spread(const Func& per_run, const Expr& first_column, const Expr& width) {
+    Func per_column("per_column");
+    per_column(i, b, y, z) = per_run(divide_by_invariant(first_column + i, width), b, y, z);
+    return per_column;
+  }
+
   // Whether the source of a Transposed is kept as it lies, so that other stages can read it.
   virtual bool keeps_codes_to_transpose() const { return false; }
 
@@ -153,10 +172,11 @@ struct ScheduleRequest {
   Expr value_rows;    // Any further rows of the space are padding.
   Expr row_width;     // Of the values, in all blocks.
   int segment_width;  // 0 if blocks have no segments.
+  Expr short_row_width;
   SizeClass size_class;
   Halide::Target target;
   int input_bytes;  // Of an element of the large inputs.
-  bool encodes_nibbles;
+  int output_bits;
   bool widens_bf16;
   bool encodes_in_bytes;
   std::shared_ptr<Knobs> knobs;

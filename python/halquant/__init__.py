@@ -21,6 +21,7 @@ from halquant._codes import (
     fp8_quant_blockwise,
     global_scale,
     quantize,
+    quantize_with_transpose,
     rms_norm_quant,
 )
 from halquant._native import version as _version
@@ -54,6 +55,7 @@ __all__ = [
     "quantize",
     "quantize_rms_norm",
     "quantize_swiglu",
+    "quantize_with_transpose",
     "rms_norm_quant",
 ]
 

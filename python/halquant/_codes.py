@@ -106,6 +106,34 @@ def quantize(
     return call_quantizer("quantize", x, given(scale, global_scale, counts), options, out)
 
 
+def quantize_with_transpose(
+    x: Array,
+    format: object = "e4m3",
+    block: Block | None = None,
+    rule: Rule | None = None,
+    amax_floor: float = 0.0,
+    *,
+    scale_max: float | None = None,
+    scale_layout: ScaleLayout = "plain",
+) -> tuple[Array, Array, Array, Array]:
+    """Returns `(*quantize(x, ...), *quantize(x.mT, ...))`, as a layer's backward pass needs.
+
+    >>> x = numpy.array([[127.0, -1.0], [0.0, 254.0]], "float32")
+    >>> codes, scales, codes_t, scales_t = halquant.quantize_with_transpose(x, "int8")
+    >>> codes_t
+    array([[127,   0],
+           [  0, 127]], dtype=int8)
+
+    It reads `x` once, or twice for "row" and "tensor". The format is "e4m3" or "e5m2", or "int8" by
+    row. The options are those of `quantize`.
+    """
+    options = quantization(
+        format, block, rule, amax_floor, scale_max, scale_layout, None, None, None
+    )
+    codes, scales, codes_t, scales_t = operators_for(x).quantize_with_transpose(x, *options)
+    return codes, scales, codes_t, scales_t
+
+
 def global_scale(x: Array) -> Array:
     """Returns the global scale that "nvfp4" should have for `x`: a float32 of shape `[1]`.
 

@@ -107,6 +107,16 @@ def quantize(x: list[Dim], call: Arguments) -> Description:
     return description
 
 
+@without_derivative(f"Tensor x, {_QUANTIZATION}", "(Tensor, Tensor, Tensor, Tensor)")
+def quantize_with_transpose(x: list[Dim], call: Arguments) -> Description:
+    require_rank("x", len(x), 2)
+    direct = _quantized(x, call["x"].dtype, call)
+    transposed = _quantized([*x[:-2], x[-1], x[-2]], call["x"].dtype, call)
+    return Description(
+        [*direct.results, *transposed.results], units={**direct.units, **transposed.units}
+    )
+
+
 def _quantize_rms_norm(x: list[Dim], call: Arguments, returns_norm: bool = False) -> Description:
     require_rank("x", len(x), 1)
     dtype = call["x"].dtype

@@ -56,6 +56,19 @@ Array Call::input(const char* name, nb::handle object, Layout layout, hq_dtype b
   return {copy, view(name, copy, bytes_as).tensor};
 }
 
+Array Call::input_in_either_order(const char* name, nb::handle object) {
+  constexpr int64_t kFewestRows = 32;  // With fewer, most of a tile is empty.
+  const View given = view(name, object, kForeignDType);
+  const hq_tensor& tensor = given.tensor;
+  const int32_t rows = tensor.rank - 2;
+  const bool is_transposed = rows >= 0 && tensor.sizes[rows] >= kFewestRows &&
+                             tensor.strides[rows] == 1 &&
+                             std::abs(tensor.strides[rows + 1]) <= INT32_MAX;
+  if (is_readable(given, is_transposed ? Layout::kAny : Layout::kRows))
+    return {nb::borrow(object), tensor};
+  return input(name, object);
+}
+
 Array Call::output(const char* name, nb::handle object, hq_dtype bytes_as) {
   const View given = view(name, object, bytes_as);
   if (!given.is_literal && given.tensor.dtype != kForeignDType) {

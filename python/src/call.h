@@ -33,6 +33,9 @@ class Call {
     return object.is_none() ? Array{} : input(name, object, layout);
   }
 
+  // As for Layout::kRows, but a transposed array is left as it is, if a kernel is the better way.
+  Array input_in_either_order(const char* name, nb::handle object);
+
   // An array of the caller's to write into. It is never copied.
   Array output(const char* name, nb::handle object, hq_dtype bytes_as);
 

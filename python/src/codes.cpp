@@ -16,7 +16,7 @@ namespace {
 
 nb::tuple quantize(nb::handle values, const nb::args& options) {
   Call call(values);
-  const Array x = call.input("x", values);
+  const Array x = Quantization::input(call, values, options);
   Quantization quantization(call, options);
   const Quantized out = quantization.allocate(x.tensor);
   call.run(hq_quantize, x, quantization.options_for(x.tensor), out.codes, out.scales);
@@ -26,10 +26,26 @@ nb::tuple quantize(nb::handle values, const nb::args& options) {
 void quantize_into(nb::handle values, nb::handle codes, nb::handle scales,
                    const nb::args& options) {
   Call call(values);
-  const Array x = call.input("x", values);
+  const Array x = Quantization::input(call, values, options);
   Quantization quantization(call, options);
   const Quantized out = quantization.outputs(codes, scales);
   call.run(hq_quantize, x, quantization.options_for(x.tensor), out.codes, out.scales);
+}
+
+nb::tuple quantize_with_transpose(nb::handle values, const nb::args& options) {
+  Call call(values);
+  const Array x = call.input("x", values);
+  Quantization quantization(call, options);
+  hq_tensor workspace;
+  call.check(hq_quantize_with_transpose_workspace(&x.tensor, &quantization.options(), &workspace));
+  hq_tensor transposed = x.tensor;
+  std::swap(transposed.sizes[transposed.rank - 1], transposed.sizes[transposed.rank - 2]);
+  const Quantized out = quantization.allocate(x.tensor);
+  const Quantized out_t = quantization.allocate(transposed);
+  call.run(hq_quantize_with_transpose, x, quantization.options_with(workspace), out.codes,
+           out.scales, out_t.codes, out_t.scales);
+  return nb::make_tuple(out.codes.object, out.scales.object, out_t.codes.object,
+                        out_t.scales.object);
 }
 
 nb::object global_scale(nb::handle values) {
@@ -160,6 +176,7 @@ nb::object rms_norm_quant(nb::handle values, nb::handle gamma, nb::handle beta, 
 void bind_codes(nb::module_& module) {
   bind(module, "quantize", quantize);
   bind(module, "quantize_into", quantize_into);
+  bind(module, "quantize_with_transpose", quantize_with_transpose);
   bind(module, "global_scale", global_scale);
   bind(module, "dequantize", dequantize);
   bind(module, "fp8_quant", fp8_quant);

@@ -44,6 +44,15 @@ Quantization::Quantization(Call& call, const nb::args& given)
   options_.counts = counts_.if_given();
 }
 
+Array Quantization::input(Call& call, nb::handle values, const nb::args& given) {
+  const hq_block block{nb::cast<int32_t>(given[kBlockRows]),
+                       nb::cast<int32_t>(given[kBlockColumns])};
+  const bool transposes =
+      given[kScale].is_none() && given[kCounts].is_none() &&
+      format_named(nb::cast<std::string_view>(given[kFormat])).transposes(block);
+  return transposes ? call.input_in_either_order("x", values) : call.input("x", values);
+}
+
 Quantized Quantization::allocate(const hq_tensor& x,
                                  decltype(&hq_quantize_outputs) describe) const {
   hq_tensor codes;
@@ -71,7 +80,6 @@ const hq_quantize_options& Quantization::options_with(const hq_tensor& workspace
 }
 
 const hq_quantize_options& Quantization::options_for(const hq_tensor& values) {
-  if (options_.block != hq::kWholeTensor || options_.scale != nullptr) return options_;
   hq_tensor workspace;
   call_.check(hq_quantize_workspace(&values, &options_, &workspace));
   return options_with(workspace);

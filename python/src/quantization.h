@@ -19,6 +19,9 @@ class Quantization {
   Quantization(const Quantization&) = delete;
   Quantization& operator=(const Quantization&) = delete;
 
+  // For hq_quantize(). It is copied only if no kernel takes its layout.
+  static Array input(Call& call, nb::handle values, const nb::args& given);
+
   Quantized allocate(const hq_tensor& x,
                      decltype(&hq_quantize_outputs) describe = hq_quantize_outputs) const;
 

@@ -103,6 +103,7 @@ const hq_tensor& Arguments::add(const char* name, const hq_tensor* given,
     fail(HQ_ERROR_LAYOUT, name, ".data is ", tensor.data, "; it must be aligned to ",
          element_bytes(tensor), " bytes");
   }
+  if (layout == Layout::kRowsOrColumns && !is_transposed(tensor)) layout = Layout::kRows;
   if (layout == Layout::kRows && size_from_end(tensor, 0) > 1 && stride_from_end(tensor, 0) != 1) {
     fail(HQ_ERROR_LAYOUT, name, " has stride ", stride_from_end(tensor, 0),
          " in its last dimension; it must be 1");

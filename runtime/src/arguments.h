@@ -53,7 +53,8 @@ const hq_tensor& read_description(const char* name, const hq_tensor* tensor,
 
 enum class Layout {
   kContiguous,
-  kRows,  // Stride 1 in the last dimension.
+  kRows,           // Stride 1 in the last dimension.
+  kRowsOrColumns,  // Or in the one before it.
   kAny,
 };
 

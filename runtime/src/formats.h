@@ -90,6 +90,10 @@ struct Format {
   constexpr bool has_byte_scales() const {
     return scales != kDTypeOfValues && info(scales).bits == 8;
   }
+  // Whether a kernel writes its codes transposed.
+  constexpr bool transposes(hq_block block) const {
+    return takes(kTile) || (id == HQ_INT8 && (block == kWholeRow || block == kDefaultBlock));
+  }
   constexpr bool has_global_scale() const { return scaling == Scaling::kTwoLevel; }
 };
 

@@ -30,17 +30,22 @@ std::vector<const Kernel*> sorted_kernels() {
   return sorted;
 }
 
+auto kernels_for(const KernelKey& key) {
+  static constinit Lazy<const std::vector<const Kernel*>> index;
+  return std::ranges::equal_range(index.get(sorted_kernels), key, {}, key_of);
+}
+
 }  // namespace
 
 const Kernel* (*substitute_kernel)(const Kernel* chosen) = nullptr;
 
 std::span<const Kernel> all_kernels() { return kKernels; }
 
+bool has_kernel(const KernelKey& key) { return !kernels_for(key).empty(); }
+
 const Kernel& choose_kernel(const KernelKey& key, int64_t width, bool aligned, Prefer prefer) {
-  static constinit Lazy<const std::vector<const Kernel*>> index;
   const Kernel* chosen = nullptr;
-  for (const Kernel* kernel :
-       std::ranges::equal_range(index.get(sorted_kernels), key, {}, key_of)) {
+  for (const Kernel* kernel : kernels_for(key)) {
     if ((kernel->max_width == 0 || width <= kernel->max_width) &&
         (aligned || !kernel->needs_alignment)) {
       chosen = kernel;

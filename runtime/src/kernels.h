@@ -51,6 +51,8 @@ struct Kernel {
 
 std::span<const Kernel> all_kernels();
 
+bool has_kernel(const KernelKey& key);
+
 // Of the size classes that fit. On a CPU those of a fixed width take their blocks in groups.
 enum class Prefer { kNarrowest, kUngrouped };
 

@@ -27,6 +27,10 @@ constexpr int64_t kElementsPerThread = int64_t{1} << 16;
 // Several tasks for each thread, so that a slow one does not hold up the rest.
 constexpr int64_t kTasksPerThread = 8;
 
+// A call that moves this much pushes its own outputs out of most caches.
+constexpr int64_t kStreamedBytes = int64_t{64} << 20;
+constexpr int64_t kLineBytes = 64;
+
 // No caller's context has this size.
 constexpr size_t kRehearsal = 0;
 
@@ -53,6 +57,28 @@ int alignment_of(const Grid& grid, Operand::Kind kind) {
 bool is_aligned(const Grid& grid, int dense_alignment) {
   return (grid.width() | grid.extents()[0].last_width) % 16 == 0 && dense_alignment == 16 &&
          alignment_of(grid, Operand::Kind::kTransposed) >= 8;
+}
+
+// Writing past the caches pays only in whole lines.
+bool should_stream(const Grid& grid, int64_t elements) {
+  int64_t bytes = 0;
+  for (const Operand& operand : grid.operands()) {
+    const bool is_transposed = operand.kind == Operand::Kind::kTransposed;
+    if (operand.kind == Operand::Kind::kSmall) continue;
+    const int64_t bits = info(operand.dtype).bits;
+    auto offsets = static_cast<int64_t>(reinterpret_cast<uintptr_t>(operand.data));
+    if (is_transposed) offsets |= operand.column_stride;
+    bool varies = false;
+    for (int dim = 0; dim < grid.dims(); dim++) {
+      const int64_t stride = grid.size(dim) > 1 ? operand.strides[dim] : 0;
+      const bool has_no_gap = is_transposed ? dim == kRowDim : stride == grid.width();
+      if (!has_no_gap) offsets |= stride * bits / 8;
+      varies |= stride != 0;
+    }
+    if (varies && offsets % kLineBytes != 0) return false;
+    if (varies) bytes += elements / 8 * bits;
+  }
+  return bytes >= kStreamedBytes;
 }
 
 // A piece of one step may start anywhere. Longer ones keep packed words and groups of blocks whole.
@@ -147,16 +173,27 @@ void launch_on_cpu(const hq_context& context, const Kernel& kernel, const Grid& 
     OperandId counts;
     PieceSize size;
     int64_t pieces;
+    bool streams;
     std::atomic<int64_t> next{0};
-  } job{kernel, grid, call, counts, size, Piece::count(grid, size)};
+  } job{kernel,
+        grid,
+        call,
+        counts,
+        size,
+        Piece::count(grid, size),
+        elements >= kElementsPerThread && should_stream(grid, elements)};
   const auto work = [](void* argument) {
     Job& shared = *static_cast<Job*>(argument);
     const cpu::DefaultFloatMode mode;
     for (int64_t index = shared.next++; index < shared.pieces; index = shared.next++) {
       Piece piece(shared.grid, shared.size, index);
       if (shared.counts.exists() && !piece.keep_rows_in_use(shared.counts)) continue;
+      piece.streams = shared.streams ? 1 : 0;
       shared.call.run(shared.call.arguments, shared.kernel, piece);
     }
+#if defined(__x86_64__)
+    if (shared.streams) __builtin_ia32_sfence();  // Or other threads might not yet see the stores.
+#endif
   };
 
   observe(context, kernel);

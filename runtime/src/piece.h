@@ -52,6 +52,7 @@ class Piece {
 
   void* user_context = nullptr;
   int32_t alignment = 1;  // Only CUDA kernels read it.
+  int32_t streams = 0;    // Only a CPU's do.
   int32_t width;
   int32_t last_width;
   int32_t blocks;

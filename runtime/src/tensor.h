@@ -77,6 +77,15 @@ inline bool is_empty(const hq_tensor& tensor) {
   return false;
 }
 
+// The elements of a contiguous tensor that has a dimension, and is not empty.
+inline int64_t count_of(const hq_tensor& dense) { return dense.sizes[0] * dense.strides[0]; }
+
+// Whether its columns are dense, and its rows are not.
+inline bool is_transposed(const hq_tensor& tensor) {
+  return tensor.rank > 1 && size_from_end(tensor, 0) > 1 && stride_from_end(tensor, 0) != 1 &&
+         stride_from_end(tensor, 1) == 1 && !is_empty(tensor);
+}
+
 // The offsets from `data` of a tensor's first byte and of the one after its last.
 struct ByteRange {
   int64_t begin = 0;

@@ -7,6 +7,7 @@
 
 #include "tests/reference/parallel.h"
 #include "tests/support/fixture.h"
+#include "tests/support/patterns.h"
 #include "tests/support/static_inputs.h"
 
 namespace {
@@ -100,6 +101,31 @@ TEST(Division, TheShortcutIsExactForEveryQuotientNearATie) {
   EXPECT_GT(total(&Counts::wrong_uncorrected), 10'000'000);
 }
 
+float without_underflow(float x, float s) {
+  const float reciprocal = 1 / s;
+  const float q = x * reciprocal;
+  return std::fma(-std::fma(q, s * 0x1p48F, -x * 0x1p48F), reciprocal * 0x1p-48F, q);
+}
+
+// x / s lies beside a tie between subnormals, as near as a float s can put it.
+TEST(Division, ALargerExcessIsExactForSubnormalQuotients) {
+  int64_t wrong = 0;
+  int64_t wrong_by_the_shortcut = 0;
+  Random random(0);
+  for (int n = 0; n < 1'000'000; n++) {
+    const double tie = static_cast<double>(random.below(int64_t{2} << n % 23)) + 0.5;
+    const auto units = static_cast<float>(1 + random.below(static_cast<int64_t>(2 * tie)));
+    const float x = units * 0x1p-149F;
+    const float s =
+        std::bit_cast<float>(std::bit_cast<int>(static_cast<float>(units / tie)) + n % 3 - 1);
+    if (s >= 2) continue;
+    wrong += without_underflow(x, s) != x / s ? 1 : 0;
+    wrong_by_the_shortcut += by_shortcut(x, s, 1 / s) != x / s ? 1 : 0;
+  }
+  EXPECT_EQ(wrong, 0);
+  EXPECT_GT(wrong_by_the_shortcut, 10'000);
+}
+
 // From 1 to 2, with dividends of both signs.
 std::vector<Pair> some_hard_pairs(int64_t divisors_apart) {
   std::vector<Pair> pairs;
@@ -146,15 +172,25 @@ HQ_INSTANTIATE_ON(Quotients, all_targets());
 
 TEST_P(Quotients, NearATieAreExact) { check_pairs(some_hard_pairs(8191)); }
 
-// The shortcut is for s from 2^-60 to 2^60, and |x| from 2^-64 up to where the quotient overflows.
+TEST_P(Quotients, ThatAreSubnormalAreExactEvenAtATie) {
+  std::vector<Pair> pairs;
+  for (int units = 1; units < 200; units++) {
+    for (const float s : {0.3F, 0x1.555556p-1F, 1.2F, 0x1.fffffep0F, 2.F, 6.F, 10.F, 82.F}) {
+      pairs.push_back({static_cast<float>(units) * (units % 2 == 0 ? 0x1p-149F : -0x1p-149F), s});
+    }
+  }
+  check_pairs(pairs);
+}
+
+// The shortcut is for s from 2^-126 to 2^60, and |x| below 2^80.
 TEST_P(Quotients, AreExactOnBothSidesOfTheShortcutsLimits) {
   std::vector<Pair> significands = some_hard_pairs(2000003);
   for (const float x : {1.0F, 1 + 0x1p-23F, 0x1p-23F - 2, 0.0F, -0.0F}) {
     for (const float s : {1.0F, 1 + 0x1p-23F, 2 - 0x1p-23F}) significands.push_back({x, s});
   }
   std::vector<Pair> pairs;
-  for (const int x_exponent : {-140, -126, -110, -65, -64, 0, 66, 67, 127}) {
-    for (const int s_exponent : {-140, -126, -110, -61, -60, 0, 59, 60, 127}) {
+  for (const int x_exponent : {-149, -140, -126, -110, -65, -64, 0, 66, 67, 79, 80, 127}) {
+    for (const int s_exponent : {-140, -127, -126, -110, -61, -60, -20, 0, 1, 59, 60, 127}) {
       if (x_exponent - s_exponent > 126) continue;  // an infinite quotient would clamp
       for (const auto& [x, s] : significands) {
         pairs.push_back({std::ldexp(x, x_exponent), std::ldexp(s, s_exponent)});

@@ -29,6 +29,7 @@ Shape shape_for(const Matrix& matrix, hq_block block) {
 Sweep dynamic_kernels_for(const std::string& dtype) {
   return Sweep([dtype](const std::string& kernel) {
     if (kernel.starts_with("maximum_")) return kernel.starts_with("maximum_" + dtype);
+    if (kernel.starts_with("tile_maxima_")) return kernel.starts_with("tile_maxima_" + dtype);
     const bool is_dynamic = kernel.starts_with("encode_") || kernel.starts_with("quantize_") ||
                             kernel.starts_with("dequantize_");
     return is_dynamic && kernel.find("_" + dtype + "_") != std::string::npos;
@@ -50,6 +51,7 @@ class Kernels : public TargetTest {
       sweep_tensor();
       if (!is_swept_in_blocks(matrix)) continue;
       sweep_encode();
+      sweep_with_transpose();
       for (const hq_block block : {kBlock1x128, kBlock128x128}) {
         sweep_f32_scales(block);
         sweep_blockwise(block);
@@ -102,6 +104,12 @@ class Kernels : public TargetTest {
   void sweep_encode() {
     const Array x = values(shape_for(matrix_, kBlock1x128), kBlock1x128);
     for (const hq_dtype format : kFormats) check_with_gap(encode_case(x, format));
+  }
+
+  void sweep_with_transpose() {
+    const Array x = normal(dtype_, shape_for(matrix_, kBlock128x128), seed_++);
+    check_with_gap(
+        with_transpose_case(x, quantize_options(kWholeRow, in_rotation(kRules), HQ_INT8)));
   }
 
   void sweep_blockwise(hq_block block) {

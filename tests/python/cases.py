@@ -91,6 +91,15 @@ def fused(name, make, named=None, **keywords):
     return Case(name, make, getattr(producers, name), keywords, 0, named, needs_whole_rows=True)
 
 
+def both_ways(*options, needs_whole_rows=False, measures_tensor=False, **keywords):
+    def reference(x, *arguments, **named):
+        views = x, x.mT.contiguous()
+        return tuple(one for view in views for one in formulas.quantize(view, *arguments, **named))
+
+    flags = {"needs_whole_rows": needs_whole_rows, "measures_tensor": measures_tensor}
+    return Case("quantize_with_transpose", lambda x: (x, *options), reference, keywords, **flags)
+
+
 def swizzled_nvfp4(x):
     g = formulas.global_scale(x)
     return *formulas.quantize(x, "nvfp4", global_scale=g, scale_layout="swizzled"), g
@@ -115,6 +124,10 @@ CASES = [
     dynamic("quantize", lambda x: (x, "mxfp8", None, "floor"), scale_layout="swizzled", **ROWS),
     dynamic("quantize", lambda x: (x, "nvfp4", steps(1) * 900), named="global_scale"),
     dynamic("quantize", lambda x: (x, "int4", (1, 64))),
+    both_ways("int8", **ROWS, measures_tensor=True),
+    both_ways("e5m2", (1, 128), "multiply", scale_layout="scaled_mm"),
+    both_ways("e4m3", (128, 128)),
+    both_ways("e4m3", "tensor", measures_tensor=True),
     # A residual and counts leave more than a result: test_residual.py and test_counts.py.
     fused("quantize_rms_norm", lambda x: (x, steps(x.shape[1])), block=(1, 128), rule="pow2"),
     fused(

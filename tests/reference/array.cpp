@@ -70,15 +70,19 @@ Array Array::reshaped(Shape shape) const {
 }
 
 Array Array::transposed() const {
-  constexpr int64_t kBand = 64;  // rows at a time, for the cache
   const int64_t height = rows();
   const int64_t width = columns();
-  Array result(dtype_, {width, height});
-  parallel_for(ceil_div(height, kBand), kBand * width, [&](int64_t band) {
-    const int64_t end = std::min(height, (band + 1) * kBand);
+  Shape shape = shape_;
+  std::swap(shape.end()[-1], shape.end()[-2]);
+  Array result(dtype_, shape);
+  constexpr int64_t kBand = 64;  // rows at a time, for the cache
+  const int64_t bands = ceil_div(height, kBand);
+  parallel_for(batches() * bands, kBand * width, [&](int64_t task) {
+    const int64_t first = task / bands * height * width;
+    const int64_t top = task % bands * kBand;
     for (int64_t column = 0; column < width; column++) {
-      for (int64_t row = band * kBand; row < end; row++) {
-        result.set_bits(column * height + row, bits(row * width + column));
+      for (int64_t row = top; row < std::min(height, top + kBand); row++) {
+        result.set_bits(first + column * height + row, bits(first + row * width + column));
       }
     }
   });

@@ -78,7 +78,7 @@ class Array {
 
   Array reshaped(Shape shape) const;
 
-  // Of a matrix.
+  // Each matrix.
   Array transposed() const;
 
   // Each matrix grown to this size, with `fill` in the new elements.

@@ -131,9 +131,36 @@ Case quantize_case(const Array& x, const hq_quantize_options& options) {
       join("quantize block=", name_of(options.block), " rule=", name_of_rule(options.rule),
            " amax_floor=", options.amax_floor, " scale_max=", options.scale_max),
       quantize_call(options), x, reference::quantize(x, options));
-  if (options.block.rows != HQ_ALL_ROWS) return test_case;
+  return options.block.rows == HQ_ALL_ROWS ? with_quantize_workspace(test_case, options)
+                                           : test_case;
+}
+
+Case with_quantize_workspace(const Case& test_case, const hq_quantize_options& options) {
+  if (test_case.has("workspace")) return test_case;
   return test_case.with_workspace([options](const Tensors& tensor, hq_tensor* workspace) {
     return hq_quantize_workspace(tensor("x"), &options, workspace);
+  });
+}
+
+Case transposed_input_case(const Array& x, const hq_quantize_options& options) {
+  return with_quantize_workspace(quantize_case(x, options), options)
+      .with_strides("x", column_major_strides(x.shape()));
+}
+
+Case with_transpose_case(const Array& x, const hq_quantize_options& options) {
+  const auto call = [options](const hq_context* context, const Tensors& tensor) {
+    const hq_quantize_options complete = with_tensors(options, tensor);
+    return hq_quantize_with_transpose(context, tensor("x"), &complete, tensor("codes"),
+                                      tensor("scales"), tensor("codes_t"), tensor("scales_t"));
+  };
+  Case test_case = quantizing_case(join("quantize_with_transpose block=", name_of(options.block),
+                                        " rule=", name_of_rule(options.rule)),
+                                   call, x, reference::quantize(x, options));
+  const Quantized other = reference::quantize(x.transposed(), options);
+  test_case.operands.push_back({"codes_t", Role::kOutput, other.codes});
+  test_case.operands.push_back({"scales_t", Role::kOutput, other.scales});
+  return test_case.with_workspace([options](const Tensors& tensor, hq_tensor* workspace) {
+    return hq_quantize_with_transpose_workspace(tensor("x"), &options, workspace);
   });
 }
 
@@ -238,6 +265,7 @@ std::vector<Case> every_dynamic_operator(hq_dtype dtype, const Shape& shape, uin
   cases.push_back(dequantize_case(quantized_in(cases.back()), kWholeTensor, dtype));
   cases.push_back(given_scale_case(x, 0.013F * static_cast<float>(seed + 1), HQ_E4M3));
   cases.push_back(global_scale_case(x));
+  if (shape.size() == 2) cases.push_back(with_transpose_case(x, quantize_options(kWholeRow)));
   add_small_blocks(x, seed, cases);
   return cases;
 }

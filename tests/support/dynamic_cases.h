@@ -46,6 +46,10 @@ Case quantizing_case(const std::string& label, const Call& call, const Array& x,
                      const reference::Quantized& answer);
 Case encode_case(const Array& x, hq_dtype format);
 Case quantize_case(const Array& x, const hq_quantize_options& options);
+// With a workspace, whatever the block.
+Case with_quantize_workspace(const Case& test_case, const hq_quantize_options& options);
+Case transposed_input_case(const Array& x, const hq_quantize_options& options);
+Case with_transpose_case(const Array& x, const hq_quantize_options& options);
 Case given_scale_case(const Array& x, float scale, hq_dtype format);
 Case global_scale_case(const Array& x);
 Case dequantize_case(const reference::Quantized& in, hq_block block, hq_dtype dtype);

@@ -23,7 +23,7 @@ inline constexpr const char* kUniformSelect = "hq_uniform_select";
 inline constexpr const char* kQuotient = "hq_quotient";
 inline constexpr const char* kCheckedQuotient = "hq_checked_quotient";
 inline constexpr const char* kMultiplyAdd = "hq_multiply_add";
-inline constexpr const char* kTeamMaximum = "hq_team_maximum";
+inline constexpr const char* kAcrossTeam = "hq_across_team";
 inline constexpr const char* kFusedMultiplyAdd = "hq_fused_multiply_add";
 inline constexpr const char* kSelectForVector = "hq_select_for_vector";
 inline constexpr const char* kInPairs = "hq_in_pairs";
@@ -144,15 +144,16 @@ inline Expr thread_in_row(const Expr& row) { return marker(Halide::Int(32), kThr
 // here. They are whole warps, or a power of two from 8 on.
 inline Expr across_row(const Expr& value) { return marker(value.type(), kAcrossRow, {value}); }
 
+// The same among `threads` neighbours in a warp, a power of two that is at most `most_threads`.
+inline Expr across_team(const Expr& value, const Expr& threads, int most_threads) {
+  if (most_threads == 1) return value;
+  return marker(value.type(), kAcrossTeam, {value, threads, most_threads});
+}
+
 // The rows of a matrix that a kernel may touch. `counts` is any element of the input that has them,
 // and skip_unused_tasks() reads the right one.
 inline Expr rows_in_use(const Expr& matrix, const Expr& counts) {
   return marker(Halide::Int(32), kRowsInUse, {matrix, counts});
-}
-
-// On a GPU, the largest int32 among `threads` neighbours in a warp, all of which must get here.
-inline Expr team_maximum(const Expr& value, int threads) {
-  return threads == 1 ? value : marker(value.type(), kTeamMaximum, {value, threads});
 }
 
 // Conversions on NVIDIA GPUs that Halide cannot name.

@@ -26,8 +26,9 @@ struct PassCheck {
 // Turns each access to nibbles into one to half as many bytes, with a marker that packs or unpacks.
 Halide::Internal::Stmt access_nibbles_as_bytes(const Halide::Internal::Stmt& stmt);
 
-// Moves the choices of uniform_select() out of serial loops.
-Halide::Internal::Stmt unswitch_loops(const Halide::Internal::Stmt& kernel);
+// Moves the choices of uniform_select() out of serial loops. With `joins`, the steps of an unrolled
+// one share theirs too.
+Halide::Internal::Stmt unswitch_loops(const Halide::Internal::Stmt& kernel, bool joins = false);
 
 // A task is what one thread block or one core takes at a time. Kernels that take counts have
 // parallel loops over matrices, then over the tasks along their rows, and then perhaps over blocks.
@@ -74,6 +75,7 @@ struct TileLoop {
 struct CpuLowering {
   std::vector<Prefetch> prefetches;
   std::vector<TileLoop> tile_loops;
+  std::vector<std::string> streamed_outputs;
   bool shuffles_are_cheap = false;  // For in_lane_pairs().
   bool pairs_lanes = false;         // That pass runs on any kernel, and must change this one.
   bool pairs_bytes = false;
@@ -84,7 +86,7 @@ struct CpuLowering {
 
 Halide::Internal::Stmt lower_for_cpu(const Halide::Internal::Stmt& stmt,
                                      const Halide::Target& target, const CpuLowering& choices,
-                                     PassCheck check);
+                                     const Halide::Expr& streams, PassCheck check);
 
 Halide::Internal::Stmt lower_masks(const Halide::Internal::Stmt& stmt,
                                    const Halide::Target& target);
@@ -123,6 +125,14 @@ Halide::Internal::Stmt divide_early(const Halide::Internal::Stmt& stmt, const st
 Halide::Internal::Stmt tune_for_x86(const Halide::Internal::Stmt& stmt,
                                     const Halide::Target& target);
 
+// From AVX2 on, an aligned vector of these outputs goes past the caches if `streams`, an int32, is
+// 1. finish_x86_assembly() gives the instruction.
+bool has_streaming_stores(const Halide::Target& target);
+Halide::Internal::Stmt add_streaming_stores(const Halide::Internal::Stmt& stmt,
+                                            const std::vector<std::string>& outputs,
+                                            const Halide::Expr& streams);
+std::string finish_x86_assembly(const std::string& assembly);
+
 // For x86 Halide turns a <= b into !(a > b), which is true of a NaN. This is needed for the right
 // bytes.
 Halide::Internal::Stmt keep_comparisons_ordered(const Halide::Internal::Stmt& stmt);
@@ -154,7 +164,8 @@ struct GpuChoices {
   // The outputs share all their loops, so the tests that Halide puts around each are always true.
   // They would keep a thread's loads and registers apart.
   bool drops_guards = false;
-  bool keeps_words = false;  // For keep_halves_in_words().
+  bool keeps_words = false;    // For keep_halves_in_words().
+  bool joins_choices = false;  // For unswitch_loops().
   std::optional<RowPrefetch> row_prefetch;
   std::optional<BlockPrefetch> block_prefetch;
 };

@@ -11,7 +11,25 @@ namespace {
 using ir::Stmt;
 
 class Unswitching : public ir::IRMutator {
+ public:
+  explicit Unswitching(bool joins) : joins_(joins) {}
+
+ private:
   using IRMutator::visit;
+
+  // Only a choice on an argument has two sides, so nothing between the two can change it.
+  Stmt visit(const ir::Block* block) override {
+    const Stmt first = mutate(block->first);
+    const Stmt rest = mutate(block->rest);
+    const auto* one = first.as<ir::IfThenElse>();
+    const auto* next = rest.as<ir::IfThenElse>();
+    if (!joins_ || one == nullptr || next == nullptr || !one->else_case.defined() ||
+        !next->else_case.defined() || !ir::equal(one->condition, next->condition)) {
+      return ir::Block::make(first, rest);
+    }
+    return ir::IfThenElse::make(one->condition, ir::Block::make(one->then_case, next->then_case),
+                                ir::Block::make(one->else_case, next->else_case));
+  }
 
   template <typename Wrap>
   static Stmt inside_choices(const Stmt& body, const std::string& name, const Wrap& wrap) {
@@ -37,10 +55,12 @@ class Unswitching : public ir::IRMutator {
                            loop->partition_policy, loop->device_api, body);
     });
   }
+
+  bool joins_;
 };
 
 }  // namespace
 
-Stmt unswitch_loops(const Stmt& kernel) { return Unswitching().mutate(kernel); }
+Stmt unswitch_loops(const Stmt& kernel, bool joins) { return Unswitching(joins).mutate(kernel); }
 
 }  // namespace hq::gen

@@ -21,7 +21,7 @@ Stmt lower_for_x86(Stmt stmt, const Halide::Target& target, const CpuLowering& c
 }  // namespace
 
 Stmt lower_for_cpu(const Stmt& stmt, const Halide::Target& target, const CpuLowering& choices,
-                   PassCheck check) {
+                   const Expr& streams, PassCheck check) {
   Stmt result = access_nibbles_as_bytes(isolate_stores(stmt));
   for (const Prefetch& wanted : choices.prefetches) {
     if (ir::is_const_zero(wanted.distance)) continue;
@@ -35,6 +35,10 @@ Stmt lower_for_cpu(const Stmt& stmt, const Halide::Target& target, const CpuLowe
   }
   if (!choices.divides_early.empty()) {
     result = check.changed("dividing early", result, divide_early(result, choices.divides_early));
+  }
+  if (has_streaming_stores(target) && !choices.streamed_outputs.empty()) {
+    result = check.changed("streaming", result,
+                           add_streaming_stores(result, choices.streamed_outputs, streams));
   }
   // In this order, since the hoisting walks a shared subexpression once for each use.
   return ir::hoist_loop_invariant_if_statements(ir::common_subexpression_elimination(result));

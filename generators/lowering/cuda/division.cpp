@@ -5,6 +5,9 @@
 //
 // For s from 2^-60 to 2^60, an overflow makes the result NaN. An underflow needs |x| below 2^-100
 // or a subnormal quotient. It leaves the result below 2^-40, with the right sign.
+//
+// Where those matter, e is computed 2^48 times as large, and cannot underflow. A subnormal result
+// is then right too, unless it is exactly a tie, which takes an s of 2 or more.
 #include "lowering/cuda/division.h"
 
 #include "lowering/common/ir.h"
@@ -31,6 +34,22 @@ Expr any_is_nan(const std::vector<Expr>& numbers) {
   return found;
 }
 
+Expr any_is_not_finite(const std::vector<Expr>& numbers) {
+  const auto absolute = [](const Expr& x) { return marker(x.type(), "llvm.fabs.f32", {x}); };
+  Expr largest = absolute(numbers[0]);
+  for (size_t n = 1; n < numbers.size(); n++) {
+    largest = marker(largest.type(), "llvm.nvvm.fmax.nan.f", {largest, absolute(numbers[n])});
+  }
+  return !is_finite_float(largest);
+}
+
+Expr quotient_without_underflow(const Expr& dividend, const Expr& divisor, const Expr& reciprocal) {
+  const Expr estimate = unfused_product(dividend, reciprocal);
+  const Expr excess =
+      fused_excess(estimate, unfused_product(divisor, 0x1p48F), unfused_product(dividend, 0x1p48F));
+  return fused_shortfall(excess, unfused_product(reciprocal, 0x1p-48F), estimate);
+}
+
 }  // namespace
 
 Expr quotient_from_reciprocal(const Expr& dividend, const Expr& divisor, const Expr& reciprocal) {
@@ -43,14 +62,20 @@ std::vector<Expr> divide_all(const std::vector<Expr>& dividends, const Expr& div
   std::vector<Expr> quick;
   std::vector<Expr> plain;
   for (const Expr& dividend : dividends) {
-    quick.push_back(quotient_from_reciprocal(dividend, divisor, reciprocal));
+    quick.push_back(tiny_ones_matter ? quotient_without_underflow(dividend, divisor, reciprocal)
+                                     : quotient_from_reciprocal(dividend, divisor, reciprocal));
     plain.push_back(ir::Call::make(Halide::Float(32), ir::Call::strict_div, {dividend, divisor},
                                    ir::Call::PureIntrinsic));
   }
-  Expr is_wrong = any_is_nan(quick);
-  if (tiny_ones_matter) is_wrong = is_wrong || any_is_tiny(dividends);
-  const Expr all =
-      either(is_wrong, ir::Shuffle::make_concat(plain), ir::Shuffle::make_concat(quick));
+  const Expr quick_ones = ir::Shuffle::make_concat(quick);
+  const Expr plain_ones = ir::Shuffle::make_concat(plain);
+  Expr all = either(any_is_nan(quick), plain_ones, quick_ones);
+  if (tiny_ones_matter) {
+    const Expr overflows = any_is_not_finite(quick);
+    const Expr may_tie = to_bits(divisor) >= to_bits(2.F);
+    all = either(overflows || may_tie,
+                 either(overflows || any_is_tiny(dividends), plain_ones, quick_ones), quick_ones);
+  }
   std::vector<Expr> quotients(dividends.size());
   for (size_t lane = 0; lane < quotients.size(); lane++) {
     quotients[lane] = ir::Shuffle::make_extract_element(all, static_cast<int>(lane));

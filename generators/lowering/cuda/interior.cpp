@@ -22,7 +22,7 @@ class StraightRunTest : public ir::IRVisitor {
   void visit(const ir::For* /*loop*/) override { is_straight = false; }
   // A team's threads meet in a shuffle, so they must not be in different versions of it.
   void visit(const ir::Store* store) override {
-    for (const char* meeting : {kTeamMaximum, kAcrossRow}) {
+    for (const char* meeting : {kAcrossTeam, kAcrossRow}) {
       if (find_marker(store->value, meeting) != nullptr) is_straight = false;
     }
   }

@@ -40,7 +40,7 @@ Stmt lower_kernel(Stmt kernel, const Expr& aligned, const GpuChoices& choices, P
     kernel = check.changed("prefetching", kernel, add_block_prefetch(kernel, *block));
   }
   kernel = isolate_stores(fold_tall_grid(kernel));
-  kernel = unswitch_loops(access_nibbles_as_bytes(kernel));
+  kernel = unswitch_loops(access_nibbles_as_bytes(kernel), choices.joins_choices);
   if (rows) kernel = check.changed("prefetching rows", kernel, add_row_prefetch(kernel, *rows));
   if (aligned.defined()) {
     kernel = check.changed("unmasking", kernel, add_interior_versions(kernel, aligned));

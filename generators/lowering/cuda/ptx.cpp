@@ -148,20 +148,21 @@ Expr operate_on_pair(PairOperation operation, const Expr& left, const Expr& righ
       kByOperation.at(static_cast<size_t>(operation))({from_bits(left), from_bits(right)}));
 }
 
-Expr from_lane_across(const Expr& value, int distance) {
-  constexpr int kLastLane = 31;
-  return reinterpret(value.type(),
-                     marker(Halide::Int(32), "llvm.nvvm.shfl.sync.bfly.i32",
-                            {kWholeWarp, reinterpret<int>(value), distance, kLastLane}));
-}
-
 Expr maximum_of_warp(const Expr& value) {
   return marker(value.type(), "llvm.nvvm.redux.sync.max", {value, kWholeWarp});
 }
 
-Expr maximum_across_lanes(Expr value, int threads) {
-  for (int distance = 1; distance < threads; distance *= 2) {
-    value = max(value, from_lane_across(value, distance));
+Expr across_lanes(Expr value, const Expr& threads, int most_threads) {
+  using Halide::Internal::Call;
+  constexpr int kLastLane = 31;
+  for (int distance = 1; distance < most_threads; distance *= 2) {
+    const Expr other = reinterpret(
+        value.type(), marker(Halide::Int(32), "llvm.nvvm.shfl.sync.bfly.i32",
+                             {kWholeWarp, reinterpret<int>(value), distance, kLastLane}));
+    const Expr both = value.type().is_float() ? Call::make(value.type(), Call::strict_add,
+                                                           {value, other}, Call::PureIntrinsic)
+                                              : max(value, other);
+    value = select(distance < threads, both, value);
   }
   return value;
 }

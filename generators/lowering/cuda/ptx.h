@@ -47,14 +47,11 @@ Expr multiply_add(const Expr& value, const Expr& factor, const Expr& addend);
 Expr tested_multiply_add(const Expr& left, const Expr& right, const Expr& addend);
 Expr operate_on_pair(PairOperation operation, const Expr& left, const Expr& right);
 
-// The value of the lane whose number differs from this one's in the bits of `distance`.
-Expr from_lane_across(const Expr& value, int distance);
-
 // The largest int32 of a whole warp.
 Expr maximum_of_warp(const Expr& value);
 
-// Lowers team_maximum().
-Expr maximum_across_lanes(Expr value, int threads);
+// Lowers across_team().
+Expr across_lanes(Expr value, const Expr& threads, int most_threads);
 
 // Has the line at an int64 address fetched into the second-level cache.
 Expr prefetch_to_l2(const Expr& address);

@@ -31,23 +31,8 @@ Stmt barrier() {
       ir::Call::make(Halide::Int(32), ir::Call::gpu_thread_barrier, {fence}, ir::Call::Intrinsic));
 }
 
-Expr combined(const Expr& own, const Expr& other) {
-  if (!own.type().is_float()) return max(own, other);
-  return ir::Call::make(own.type(), ir::Call::strict_add, {own, other}, ir::Call::PureIntrinsic);
-}
-
-// `threads` is a power of two.
-Expr across_team(Expr value, const Expr& threads) {
-  for (int distance = 1; distance < kWarp; distance *= 2) {
-    const Expr both = combined(value, from_lane_across(value, distance));
-    const bool always = distance < kSmallestTeam || ir::is_const(threads, kWarp);
-    value = always ? both : select(distance < threads, both, value);
-  }
-  return value;
-}
-
 Expr across_warp(const Expr& value) {
-  return value.type().is_float() ? across_team(value, kWarp) : maximum_of_warp(value);
+  return value.type().is_float() ? across_lanes(value, kWarp, kWarp) : maximum_of_warp(value);
 }
 
 class RowReductions : public ir::IRMutator {
@@ -69,8 +54,9 @@ class RowReductions : public ir::IRMutator {
     };
     const std::string name = ir::unique_name("own");
     const Expr own = ir::Variable::make(call->type, name);
-    const Stmt choice = ir::IfThenElse::make(kThreads > kWarp, across_warps(own, store_with),
-                                             store_with(across_team(own, kThreads)));
+    const Stmt choice =
+        ir::IfThenElse::make(kThreads > kWarp, across_warps(own, store_with),
+                             store_with(across_lanes(own, max(kThreads, kSmallestTeam), kWarp)));
     return ir::LetStmt::make(name, call->args[0], choice);
   }
 

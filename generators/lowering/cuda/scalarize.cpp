@@ -52,8 +52,9 @@ class LaneOfNode : public ir::IRMutator {
     if (op->name == kQuotient) return quotient_from_reciprocal(args[0], args[1], args[2]);
     if (op->name == kMultiplyAdd) return multiply_add(args[0], args[1], args[2]);
     if (op->name == kFusedMultiplyAdd) return tested_multiply_add(args[0], args[1], args[2]);
-    if (op->name == kTeamMaximum) {
-      return maximum_across_lanes(args[0], static_cast<int>(ir::as_const_int(args[1]).value_or(1)));
+    if (op->name == kAcrossTeam) {
+      return across_lanes(args[0], args[1],
+                          static_cast<int>(ir::as_const_int(args[2]).value_or(1)));
     }
     if (op->name == kClamp) {
       const Expr raised = marker(Halide::Float(32), "llvm.nvvm.fmax.nan.f", {args[0], args[1]});

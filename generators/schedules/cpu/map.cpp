@@ -25,26 +25,40 @@ class ColumnMapSchedule : public CpuSchedule {
  public:
   using CpuSchedule::CpuSchedule;
 
+  Func spread(const Func& per_run, const Expr& first_column, const Expr& width) override {
+    per_run_ = per_run;
+    runs_ = ceil_div(space_.width - 1, width) + 1;
+    return spread_by_stores(per_run, first_column, width, runs_);
+  }
+
   void apply(const Stages& stages) override {
     Func first = stages.elements[0];
     cover(first, space_);
     first.split(i, vector, lane, lanes_, kWhole).reorder(lane, vector, y, z, b);
     first.vectorize(lane).never_partition(vector);
     const int rows_ahead = knobs_->get("rows_ahead", 1, {0, 1, 2});
+    // A lone row goes on with its next blocks.
+    const auto ahead_in = [&](const Halide::OutputImageParam& tensor) {
+      return times(rows_ahead, select(space_.rows > 1, tensor.dim(2).stride(), 2 * space_.width));
+    };
     for (const Halide::ImageParam& input : stages.streamed) {
-      prefetch(first.name(), input.name(), times(rows_ahead, input.dim(2).stride()));
+      prefetch(first.name(), input.name(), ahead_in(input));
     }
-    prefetch_output(first, times(rows_ahead, first.output_buffer().dim(2).stride()));
-    const auto per_block = [&](const Func& func) {
-      with_extents(func, space_.width, 1, 1)
-          .bound_storage(i, static_cast<int>(kCpuGrids.column_map_width));
+    prefetch_output(first, ahead_in(first.output_buffer()));
+    const int lanes = choices_.float_lanes;
+    const auto per_block = [&](const Func& func, const Expr& width) {
+      with_extents(func, width, 1, 1)
+          .bound_storage(i, static_cast<int>(kCpuGrids.column_map_width) + lanes);
       return Func(func).compute_at(first, b).store_in(MemoryType::Stack);
     };
-    per_block(stages.gathered);
-    for (const Func& parameters : stages.parameters) {
-      per_block(parameters).vectorize(i, choices_.float_lanes, kWhole);
-    }
+    per_block(stages.gathered, round_up(runs_, lanes));
+    per_block(per_run_, round_up(runs_, lanes)).vectorize(i, lanes, kWhole);
+    per_block(stages.parameters[0], space_.width);
   }
+
+ private:
+  Func per_run_;
+  Expr runs_;
 };
 
 }  // namespace

@@ -36,7 +36,7 @@ class RowSchedule : public CpuSchedule {
       cover(first, space_);
       first.split(b, group, member, group_size_, kWhole).split(i, vector, lane, lanes_, kWhole);
       first.vectorize(lane).never_partition(group_size_ > 1 ? member : vector);
-      if (max_width_ > lanes_ && unrolls()) first.unroll(vector);
+      if (max_width_ > 0 && unrolls()) first.unroll(vector);
       read_inputs(stages);
       prefetch_output(first, output_ahead());
     } else if (!row_reader_.empty()) {
@@ -50,6 +50,7 @@ class RowSchedule : public CpuSchedule {
         prefetch(n == 0 ? first_step_ : output.name(), stages.streamed[n].name(), input_ahead());
       }
       prefetch(output.name(), output.name(), output_ahead());
+      stream(output.name(), lanes_);
     }
     for (Scoped output : stages.statistics) {
       cover(output.func, {1, space_.blocks, space_.rows, space_.batch});

@@ -37,6 +37,20 @@ inline const Var lane("lane"), vector("vector"), group("group"), member("member"
 // A constant 0 for a count of 0, which switches a prefetch off.
 inline Expr times(int count, const Expr& distance) { return count == 0 ? 0 : distance * count; }
 
+// Halide makes shuffles of the loads in nested vectors. For an index that divides, it would gather.
+inline Func by_segments(Func func, const Var& column, int lanes, int width) {
+  if (width == lanes || width == 1) return func.vectorize(column);
+  const Var segment("segment");
+  return func.split(column, segment, column, width, kWhole).vectorize(column).vectorize(segment);
+}
+
+// Each segment of 2 * `half` columns is folded in half, so that two registers become one by
+// shuffles of wide parts. A reduction of each segment by itself would leave most lanes idle.
+inline Func folded(const Func& last, int half) {
+  const Expr left = i / half * (2 * half) + i % half;
+  return defined_as("level", max(last(left, b, y, z), last(left + half, b, y, z)));
+}
+
 inline Func magnitudes(const Func& bits) {
   Func result("magnitudes");
   result(i, b, y, z) = magnitude(bits(i, b, y, z));
@@ -50,10 +64,11 @@ class CpuSchedule : public Schedule {
         source_(request.source),
         row_width_(request.row_width),
         row_room_(request.size_class.row_room),
+        output_bits_(request.output_bits),
         choices_(choices),
         knobs_(request.knobs) {
     const int max_width = request.size_class.max_width;
-    lanes_ = knobs_->get("lanes", choices.lanes, {16, 32, 64});
+    lanes_ = knobs_->get("lanes", choices.lanes, {16, 32, 64, 128});
     if (max_width > 0) lanes_ = std::min(lanes_, max_width);
     cache_level_ = knobs_->get("cache_level", 2, {1, 2});
     lowering_.shuffles_are_cheap = choices.shuffles_are_cheap;
@@ -85,6 +100,14 @@ class CpuSchedule : public Schedule {
 
   void prefetch_output(const Func& output, const Expr& distance) {
     prefetch(output.name(), output.name(), distance);
+    stream(output.name(), lanes_);
+  }
+
+  // If a step of `lanes` fills a line.
+  void stream(const std::string& output, int lanes) {
+    if (knobs_->get("stream", 1, {0, 1}) != 0 && lanes * output_bits_ >= 8 * kLineBytes) {
+      lowering_.streamed_outputs.push_back(output);
+    }
   }
 
   // A block of known width has too few steps to gain from an early start.
@@ -103,6 +126,25 @@ class CpuSchedule : public Schedule {
   // Over `width` terms. If that is a constant, a group of blocks shares the last levels.
   Func ordered_sum(const Func& terms, const std::vector<Func>& per_vector, const Expr& width,
                    int group_size, int run_length);
+
+  // For spread(). Each of `runs` runs is written as whole vectors. The first of each go last, and
+  // overwrite the excess of the run before. That needs room for a vector beyond `space_.width`.
+  Func spread_by_stores(const Func& per_run, const Expr& first_column, const Expr& width,
+                        const Expr& runs) const {
+    const int lanes = std::min(choices_.float_lanes, 8);  // Wider ones would always span two lines.
+    const Expr vectors = ceil_div(width, lanes);
+    const RDom r(0, lanes, 0, runs, 0, vectors);
+    Expr start = r.y * width + (vectors - 1 - r.z) * lanes;
+    if (!Halide::Internal::is_const_zero(first_column)) {
+      start = clamp(start - first_column % width, 0, space_.width);
+    }
+    Func per_column("per_column");
+    per_column(i, b, y, z) = Halide::Tuple(std::vector(per_run.outputs(), Halide::undef<float>()));
+    per_column(start + r.x, b, y, z) = per_run(first_column / width + r.y, b, y, z);
+    per_column.update().allow_race_conditions().vectorize(r.x).never_partition(r.y, r.z);
+    if (Halide::Internal::is_const(runs)) per_column.update().unroll(r.y);
+    return per_column;
+  }
 
   // Vectors first, and across the lanes only once.
   Func row_maximum(const Func& values) {
@@ -136,6 +178,7 @@ class CpuSchedule : public Schedule {
   Source source_;
   Expr row_width_;
   int row_room_;
+  int output_bits_;
   CpuChoices choices_;
   std::shared_ptr<Knobs> knobs_;
   int lanes_;
@@ -161,6 +204,8 @@ std::unique_ptr<Schedule> segment_map_schedule(const ScheduleRequest& request,
                                                const CpuChoices& choices);
 std::unique_ptr<Schedule> segment_maximum_schedule(const ScheduleRequest& request,
                                                    const CpuChoices& choices);
+std::unique_ptr<Schedule> short_rows_schedule(const ScheduleRequest& request,
+                                              const CpuChoices& choices);
 std::unique_ptr<Schedule> tile_schedule(const ScheduleRequest& request, const CpuChoices& choices);
 
 inline std::unique_ptr<Schedule> schedule_for(const ScheduleRequest& request,
@@ -175,8 +220,11 @@ inline std::unique_ptr<Schedule> schedule_for(const ScheduleRequest& request,
     case Pattern::kColumnMap:
       return column_map_schedule(request, choices);
     case Pattern::kRowMaximum:
+    case Pattern::kRowNorm:
     case Pattern::kRowSum:
       return row_schedule(request, choices);
+    case Pattern::kShortRows:
+      return short_rows_schedule(request, choices);
     case Pattern::kTile:
       return tile_schedule(request, choices);
   }

@@ -6,13 +6,6 @@
 namespace hq::gen::cpu {
 namespace {
 
-// Halide makes shuffles of the loads in nested vectors. For an index that divides, it would gather.
-Func by_segments(Func func, const Var& column, int lanes, int width) {
-  if (width == lanes || width == 1) return func.vectorize(column);
-  const Var segment("segment");
-  return func.split(column, segment, column, width, kWhole).vectorize(column).vectorize(segment);
-}
-
 class SegmentSchedule : public CpuSchedule {
  protected:
   SegmentSchedule(const ScheduleRequest& request, const CpuChoices& choices)
@@ -65,16 +58,10 @@ class SegmentMaximumSchedule : public SegmentSchedule {
 
   int columns_per_maximum() const override { return segment_width_; }
 
-  // Each level folds every segment in half, so that two registers become one by shuffles of wide
-  // parts. A reduction of each segment by itself would leave most lanes idle.
   Func largest_magnitude(const Func& bits, Scope /*scope*/) override {
     levels_ = {magnitudes(bits)};
     for (int half = segment_width_ / 2; half >= 1; half /= 2) {
-      const Func& last = levels_.back();
-      const Expr left = i / half * (2 * half) + i % half;
-      Func level("level");
-      level(i, b, y, z) = max(last(left, b, y, z), last(left + half, b, y, z));
-      levels_.push_back(level);
+      levels_.push_back(folded(levels_.back(), half));
     }
     return levels_.back();
   }

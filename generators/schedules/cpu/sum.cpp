@@ -74,7 +74,7 @@ Func CpuSchedule::ordered_sum(const Func& terms, const std::vector<Func>& per_ve
     }
   }
   levels[0].split(i, vector, lane, lanes_, kWhole).vectorize(lane);
-  if (run > lanes_ && unrolls()) levels[0].unroll(vector);
+  if (unrolls() && run > lanes_) levels[0].unroll(vector);
   for (Func func : per_vector) func.compute_at(terms, vector).vectorize(i);
   return total;
 }

@@ -21,6 +21,7 @@ class TileSchedule : public CpuSchedule {
   TileSchedule(const ScheduleRequest& request, const CpuChoices& choices)
       : CpuSchedule(request, choices),
         width_(request.size_class.max_width),
+        line_lanes_(lanes_ >= 32 ? std::max(lanes_, kLineBytes) : lanes_),
         rows_left_(request.value_rows - tile * kTileSide) {
     space_.rows = round_up(space_.rows, kTileSide);
   }
@@ -37,7 +38,7 @@ class TileSchedule : public CpuSchedule {
     per_tile(columns, width_, 1).vectorize(i);
     by_column.compute_at(columns, b).vectorize(i).update().reorder(i, down).never_partition(down);
     by_column.update().split(i, vector, lane, lanes_, kWhole).vectorize(lane).unroll(vector);
-    lowering_.tile_loops.push_back({by_column.name(), rows_left_});
+    column_loop_ = {by_column.name(), rows_left_, {}, cache_level_};
     return scope == Scope::kColumn ? columns : per_tile(row_maximum(columns), 1, 1);
   }
 
@@ -47,22 +48,20 @@ class TileSchedule : public CpuSchedule {
   // never idle for long.
   void apply(const Stages& stages) override {
     const int input_ahead = knobs_->get("input_tiles_ahead", 1, {0, 1, 2});
-    const int output_ahead = knobs_->get("output_tiles_ahead", 1, {0, 1, 2});
-    Func first = by_tiles(stages.elements[0], width_, kTileSide);
-    Fetches fetches = later_tile(stages.streamed[0], input_ahead);
-    for (const Transposed& transposed : stages.transposed) {
-      along_rows(per_tile(transposed.source, width_, kTileSide), y, fetches);
-      fetches = column_of_this_tile(transposed.output.output_buffer());
-      transpose(transposed, first);
+    const Fetches input = later_tile(stages.streamed[0], input_ahead);
+    Func first = stages.statistics[0].func;
+    if (stages.elements.empty()) {
+      column_loop_.fetches = input;
+      lowering_.pairs_lanes = false;
+    } else {
+      first = encode(stages, input);
     }
-    const Fetches codes = later_tile(first.output_buffer(), output_ahead);
-    fetches.insert(fetches.end(), codes.begin(), codes.end());
-    along_rows(first, member, fetches);
+    lowering_.tile_loops.push_back(column_loop_);
 
     for (const Scoped& output : stages.statistics) {
       by_tiles(output.func, output.scope == Scope::kColumn ? width_ : 1,
-               output.scope == Scope::kRow ? kTileSide : 1)
-          .compute_with(first, b);
+               output.scope == Scope::kRow ? kTileSide : 1);
+      if (output.func.name() != first.name()) Func(output.func).compute_with(first, b);
     }
     for (Scoped shared : stages.shared) {
       const bool by_row = shared.scope == Scope::kRow;
@@ -74,6 +73,21 @@ class TileSchedule : public CpuSchedule {
   }
 
  private:
+  Func encode(const Stages& stages, Fetches fetches) {
+    const int output_ahead = knobs_->get("output_tiles_ahead", 1, {0, 1, 2});
+    Func first = by_tiles(stages.elements[0], width_, kTileSide);
+    for (const Transposed& transposed : stages.transposed) {
+      along_rows(per_tile(transposed.source, width_, kTileSide), y, fetches, lanes_);
+      fetches = column_of_this_tile(transposed.output.output_buffer());
+      transpose(transposed, first);
+    }
+    const Fetches codes = later_tile(first.output_buffer(), output_ahead);
+    fetches.insert(fetches.end(), codes.begin(), codes.end());
+    along_rows(first, member, fetches, line_lanes_);
+    stream(first.name(), line_lanes_);
+    return first;
+  }
+
   Func per_tile(const Func& func, int width, int rows) {
     return per_tile_.emplace_back(with_extents(func, width, 1, rows));
   }
@@ -90,8 +104,8 @@ class TileSchedule : public CpuSchedule {
     return func.never_partition(loop);
   }
 
-  void along_rows(Func func, const Var& row, Fetches fetches) {
-    func.split(i, vector, lane, lanes_, kWhole).vectorize(lane);
+  void along_rows(Func func, const Var& row, Fetches fetches, int lanes) {
+    func.split(i, vector, lane, lanes, kWhole).vectorize(lane);
     if (unrolls()) func.unroll(vector);
     over_rows(func, row, std::move(fetches));
   }
@@ -102,9 +116,11 @@ class TileSchedule : public CpuSchedule {
     auto& [output, source] = transposed;
     lowering_.transposes_bytes = true;
     const int columns_ahead = knobs_->get("columns_ahead", 0, {0, kSquareSide, kTileSide});
-    prefetch_output(output, times(columns_ahead, output.output_buffer().dim(0).stride()));
+    prefetch(output.name(), output.name(),
+             times(columns_ahead, output.output_buffer().dim(0).stride()));
+    stream(output.name(), line_lanes_);
     by_tiles(output, width_, kTileSide).compute_with(first, b);
-    output.split(i, group, i, kSquareSide, kWhole).split(member, vector, lane, lanes_, kWhole);
+    output.split(i, group, i, kSquareSide, kWhole).split(member, vector, lane, line_lanes_, kWhole);
     output.reorder(lane, vector, i, group).vectorize(lane).unroll(vector).never_partition(i);
 
     const int rows = choices_.float_lanes * static_cast<int>(sizeof(float));
@@ -140,8 +156,10 @@ class TileSchedule : public CpuSchedule {
   }
 
   int width_;
+  int line_lanes_;  // For the outputs: a whole line, if the registers allow.
   Expr rows_left_;  // From the top of the present tile.
   std::vector<Func> per_tile_;
+  TileLoop column_loop_;
 };
 
 }  // namespace

@@ -12,14 +12,16 @@ std::unique_ptr<Schedule> x86_schedule(const ScheduleRequest& request) {
   const bool shuffles = has_avx512 || (has_avx2 && request.pattern != Pattern::kColumnMap);
   // An AVX-512 register of what the codec works in. AVX2 does best with two of its own.
   const int codec_lanes = request.encodes_in_bytes ? 64 : 32;
+  // AVX-512 has the registers for a whole line of codes, which can then be streamed.
+  const int line_lanes = has_avx512 ? 8 * kLineBytes / request.output_bits : 0;
   const cpu::CpuChoices choices{
-      .lanes = has_avx2 ? codec_lanes : 16,
+      .lanes = has_avx2 ? std::max(codec_lanes, line_lanes) : 16,
       .float_lanes = float_lanes,
       .group = 8,
       .narrow_group = std::max(float_lanes, 8),
       // The hardware's own prefetching stops at every page.
       .stream_ahead = 2048,
-      .runs = has_avx512 ? 4 : 1,
+      .runs = has_avx2 ? 4 : 1,
       .adds_eights = is_avx2,
       .divides_early = is_avx2,
       .shuffles_are_cheap = request.knobs->get("shuffle", shuffles ? 1 : 0, {0, 1}) != 0,

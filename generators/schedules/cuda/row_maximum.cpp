@@ -5,15 +5,15 @@ namespace {
 
 // Several threads share a long row, and meet in shared memory. They take it vector by vector in
 // turn, so that neighbouring threads touch neighbouring memory. Encoding finds the values in the
-// cache.
+// cache, which holds the rows of all running blocks only if those are few and large.
 class RowMaximumSchedule : public CudaSchedule {
  public:
   explicit RowMaximumSchedule(const ScheduleRequest& request)
       : CudaSchedule(request),
         lanes_(lanes_for(16 / input_bytes_)),
         steps_(knob("steps", std::max(32 / lanes_, 1), {2, 4, 8})),
-        threads_(
-            clamp(round_up(ceil_div(space_.width, steps_ * lanes_), kFanIn), kFanIn, kMaxThreads)),
+        threads_(clamp(round_up(ceil_div(space_.width, steps_ * lanes_), kFanIn), kFanIn,
+                       knob("row_threads", 1024, {512, 1024}))),
         rows_(max(threads_knob(kThreads) / threads_, 1)) {}
 
   Func largest_magnitude(const Func& bits, Scope /*scope*/) override {
@@ -60,6 +60,9 @@ class RowMaximumSchedule : public CudaSchedule {
     for (size_t n = 0; n < stages.shared.size(); n++) {
       compute_largest_once(n, spread(in_shared_memory(stages.shared[n].func, 1, rows_)), thread);
     }
+    most_registers_ = 64;
+    if (!stages.elements.empty() && size_class_.aligned)
+      prefetch_rows(stages.streamed[0], space_.width);
     launch(outputs);
   }
 

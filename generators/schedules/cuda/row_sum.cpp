@@ -31,20 +31,19 @@ class RowSumSchedule : public CudaSchedule {
     std::vector<Func> outputs;
     for (const Func& func : stages.elements) {
       // The inputs come from the cache, so few vectors at a time will do, and that saves registers.
-      Func output =
-          by_rows(func, is_short_ ? Expr(size_class_.max_width) : space_.width, rows_, rows_);
+      Func output = by_rows(func, space_.width, rows_, rows_);
       const int lanes = std::min(lanes_knob(16), steps_ * lanes_);
       output.split(i, i, lane, lanes, kWhole).vectorize(lane);
       in_teams(output, steps_ * lanes_ / lanes, true);
       outputs.push_back(spread(output, member));
     }
     for (Func parameters : stages.parameters) {
-      if (!outputs.empty() && !is_short_) {
+      if (!outputs.empty()) {
         // One warp works them out for all.
         by_row(in_shared_memory(parameters, 1, rows_));
         parameters.in().compute_at(outputs[0], thread);
       } else {
-        parameters.compute_at(outputs.empty() ? by_vector_ : outputs[0], thread);
+        parameters.compute_at(by_vector_, thread);
       }
     }
     for (const Scoped& output : stages.statistics) {
@@ -54,7 +53,7 @@ class RowSumSchedule : public CudaSchedule {
       by_row(in_shared_memory(shared.func, 1, rows_));
       if (!outputs.empty()) shared.func.in().compute_at(outputs[0], thread);
     }
-    if (!stages.elements.empty() && !is_short_) prefetch_rows(stages.streamed[0], space_.width);
+    if (!stages.elements.empty()) prefetch_rows(stages.streamed[0], space_.width);
     launch(outputs);
   }
 

@@ -9,11 +9,11 @@ std::unique_ptr<Schedule> for_row_maximum(const ScheduleRequest& request) {
   if (max_width == 0) {
     return produces ? cuda::whole_row_schedule(request) : cuda::row_maximum_schedule(request);
   }
-  const bool is_1x128 =
-      max_width == kTileSide && request.size_class.aligned && !request.encodes_nibbles;
-  // A tile of shorter rows gives each thread enough elements to pay for its addresses and barriers.
-  return produces || request.segment_width > 0 || is_1x128 ? cuda::team_schedule(request)
-                                                           : cuda::tile_schedule(request);
+  if (produces || request.segment_width > 0) return cuda::team_schedule(request);
+  // A tile gives each thread enough elements to pay for int4's packing, or for masks.
+  const bool has_more_work =
+      request.output_bits == 4 || (!request.size_class.aligned && max_width == kTileSide);
+  return has_more_work ? cuda::tile_schedule(request) : cuda::team_schedule(request);
 }
 
 }  // namespace
@@ -31,6 +31,11 @@ std::unique_ptr<Schedule> cuda_schedule(const ScheduleRequest& request) {
       return for_row_maximum(request);
     case Pattern::kRowSum:
       return cuda::row_sum_schedule(request);
+    case Pattern::kRowNorm:
+      return request.size_class.max_width > 0 ? cuda::team_schedule(request)
+                                              : cuda::row_sum_schedule(request);
+    case Pattern::kShortRows:
+      throw std::logic_error("a GPU takes short rows in teams");
     case Pattern::kTile:
       return cuda::tile_schedule(request);
   }

@@ -82,6 +82,7 @@ class CudaSchedule : public Schedule {
             knob("early_addresses", early_addresses_ ? 1 : 0, {0, 1}) != 0,
             drops_guards_,
             keeps_words_,
+            joins_choices_,
             row_prefetch_,
             block_prefetch_};
   }
@@ -161,6 +162,7 @@ class CudaSchedule : public Schedule {
   bool early_addresses_ = false;
   bool drops_guards_ = false;
   bool keeps_words_ = false;
+  bool joins_choices_ = false;
   std::optional<RowPrefetch> row_prefetch_;
   std::optional<BlockPrefetch> block_prefetch_;
   Expr rows_per_block_;

@@ -12,7 +12,7 @@ class TileSchedule : public CudaSchedule {
       : CudaSchedule(request),
         is_square_(request.pattern == Pattern::kTile),
         width_(size_class_.max_width),
-        codes_per_store_(request.encodes_nibbles && input_bytes_ == 2 ? 16 : 8) {}
+        codes_per_store_(request.output_bits == 4 && input_bytes_ == 2 ? 16 : 8) {}
 
   Func stage(const Func& input) override {
     const int bytes = input.type().bytes();
@@ -67,6 +67,8 @@ class TileSchedule : public CudaSchedule {
   }
 
   void apply(const Stages& stages) override {
+    joins_choices_ = !stages.transposed.empty();
+    if (joins_choices_ && threads_ <= kThreads) registers_ = 72;
     std::vector<Func> outputs;
     outputs.reserve(stages.elements.size() + stages.transposed.size() + stages.statistics.size());
     for (const Func& output : stages.elements) {

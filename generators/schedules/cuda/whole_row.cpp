@@ -13,7 +13,7 @@ class WholeRowSchedule : public CudaSchedule {
       : CudaSchedule(request),
         holds_(size_class_.row_room > 0),
         has_blocks_(size_class_.max_width > 0),
-        run_(holds_ ? size_class_.row_room / kMostThreads : 8),
+        run_(holds_ ? run_for(size_class_.row_room) : 8),
         team_width_(segment_width_ > 0 ? segment_width_ : size_class_.max_width),
         row_width_(has_blocks_ ? request.row_width : space_.width) {
     const Expr runs = ceil_div(has_blocks_ ? space_.blocks * kTileSide : space_.width, run_);
@@ -70,15 +70,16 @@ class WholeRowSchedule : public CudaSchedule {
       per_iteration(copy, run_, running, along.x);
       own = per_thread_.emplace_back(running)(i, b, y, z);
     }
+    const int team = team_width_ / columns;
     Func largest("largest");
-    largest(i, b, y, z) =
-        cast(Halide::Int(bits.type().bits()),
-             has_blocks_ ? team_maximum(own, team_width_ / columns) : across_row(own));
+    largest(i, b, y, z) = cast(Halide::Int(bits.type().bits()),
+                               has_blocks_ ? across_team(own, team, team) : across_row(own));
     return largest_.emplace_back(largest);
   }
 
   void apply(const Stages& stages) override {
-    if (holds_ && source_ != Source::kElements) prefetch_rows(stages.streamed[0], row_width_);
+    if (size_class_.row_room > kWarpsRow && source_ != Source::kElements)
+      prefetch_rows(stages.streamed[0], row_width_);
     // Three blocks then fit on a multiprocessor, for rows of up to 8192.
     const bool is_light = !has_blocks_ && source_ != Source::kElements && input_bytes_ == 2;
     if (holds_ && is_light) registers_ = 40;
@@ -105,6 +106,9 @@ class WholeRowSchedule : public CudaSchedule {
 
  private:
   static constexpr int kMostThreads = 1024;
+  static constexpr int kWarpsRow = 1024;  // One warp holds it, and waits for no other.
+
+  static int run_for(int room) { return room / (room <= kWarpsRow ? 32 : kMostThreads); }
 
   RDom iterations(const Expr& width) const { return {0, ceil_div(width, kMaxThreads * run_)}; }
 

@@ -252,8 +252,9 @@ HQ_API hq_status hq_quantize_outputs(const hq_tensor* x, const hq_quantize_optio
                                      hq_tensor* codes, hq_tensor* scales);
 
 /* Likewise describes the scratch memory for x, with its present strides: a contiguous f32 vector,
- * which may be longer. Only a measured scale for the whole tensor needs any. Otherwise the vector
- * is empty, and options.workspace may be NULL. */
+ * which may be longer. A measured scale for the whole tensor needs some, and so do the whole rows
+ * of a transposed x. Rows of more than 65,536 values are faster with it. Where the vector is empty
+ * or not needed, options.workspace may be NULL. */
 HQ_API hq_status hq_quantize_workspace(const hq_tensor* x, const hq_quantize_options* options,
                                        hq_tensor* workspace);
 
@@ -269,11 +270,25 @@ HQ_API hq_status hq_quantize_workspace(const hq_tensor* x, const hq_quantize_opt
  * For e4m3 and e5m2 in blocks, the last two sizes of `scales` may be larger: the excess is padding,
  * and is written as 1.0. x may be [N], unless the block is {128, 128}.
  *
+ * x may be transposed, with stride 1 along M and not along N, under the options that
+ * hq_quantize_with_transpose() takes.
+ *
  * With options.counts, the block must lie inside a row. Rows from counts[e] on are neither read nor
  * written, and nor are any rows of padding. A count outside 0 to T is clamped. */
 HQ_API hq_status hq_quantize(const hq_context* context, const hq_tensor* x,
                              const hq_quantize_options* options, const hq_tensor* codes,
                              const hq_tensor* scales);
+
+/* hq_quantize() of x, and of x with its last two dimensions exchanged, as a backward pass needs.
+ * It reads x once, or twice for whole rows and the whole tensor, which need a workspace. The format
+ * is e4m3 or e5m2, or int8 by whole rows. There is no options.scale or options.counts. */
+HQ_API hq_status hq_quantize_with_transpose_workspace(const hq_tensor* x,
+                                                      const hq_quantize_options* options,
+                                                      hq_tensor* workspace);
+HQ_API hq_status hq_quantize_with_transpose(const hq_context* context, const hq_tensor* x,
+                                            const hq_quantize_options* options,
+                                            const hq_tensor* codes, const hq_tensor* scales,
+                                            const hq_tensor* codes_t, const hq_tensor* scales_t);
 
 /* The global scale that nvfp4 should have for x: one f32. The workspace is as for hq_quantize(). */
 HQ_API hq_status hq_global_scale_workspace(const hq_tensor* x, hq_tensor* workspace);

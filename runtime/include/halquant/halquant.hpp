@@ -144,6 +144,19 @@ inline void quantize(const Context& context, const Tensor& x, const Quantized& o
   throw_if_failed(hq_quantize(&context, &x, &options, &out.codes, &out.scales));
 }
 
+inline Tensor quantize_with_transpose_workspace(const Tensor& x, const QuantizeOptions& options) {
+  Tensor workspace;
+  throw_if_failed(hq_quantize_with_transpose_workspace(&x, &options, &workspace));
+  return workspace;
+}
+
+inline void quantize_with_transpose(const Context& context, const Tensor& x,
+                                    const QuantizedPair& out, const QuantizeOptions& options = {}) {
+  throw_if_failed(hq_quantize_with_transpose(&context, &x, &options, &out.direct.codes,
+                                             &out.direct.scales, &out.transposed.codes,
+                                             &out.transposed.scales));
+}
+
 inline Tensor global_scale_workspace(const Tensor& x) {
   Tensor workspace;
   throw_if_failed(hq_global_scale_workspace(&x, &workspace));

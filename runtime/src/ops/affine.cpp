@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <optional>
+#include <vector>
 
 #include "arguments.h"
 #include "cpu/float_mode.h"
@@ -65,14 +66,16 @@ double zero_point_at(const hq_tensor& tensor, int64_t channel) {
 // The usual kind, in a loop that compilers vectorize: a small call has as many as it has values.
 bool are_int32_in_range(const hq_tensor& zero_point, int64_t quant_min, int64_t quant_max) {
   if (zero_point.dtype != HQ_INT32 || zero_point.strides[0] != 1) return false;
-  int32_t least = std::numeric_limits<int32_t>::max();
-  int32_t most = std::numeric_limits<int32_t>::min();
+  const int64_t least = std::max<int64_t>(quant_min, INT32_MIN);
+  const int64_t most = std::min<int64_t>(quant_max, INT32_MAX);
+  if (least > most) return false;
+  int32_t outside = 0;
   for (const int32_t value :
        std::span(static_cast<const int32_t*>(zero_point.data), zero_point.sizes[0])) {
-    least = std::min(least, value);
-    most = std::max(most, value);
+    outside |= value < static_cast<int32_t>(least) ? -1 : 0;
+    outside |= value > static_cast<int32_t>(most) ? -1 : 0;
   }
-  return least >= quant_min && most <= quant_max;
+  return outside == 0;
 }
 
 void check_zero_points(const hq_tensor& zero_point, int64_t quant_min, int64_t quant_max) {
@@ -103,25 +106,31 @@ void run(const hq_context& context, Grid& grid, const Elements& elements, Settin
 }
 
 // Rows that hold whole cycles of the channels, if the tensors allow them and the channels' runs are
-// too short or too odd to be rows themselves.
-std::optional<Elements> with_channels_along_rows(Elements elements, int axis, int64_t run) {
+// too short or too odd to be rows themselves. A second part has the cycles that are left over.
+std::vector<Elements> with_channels_along_rows(Elements elements, int axis, int64_t run) {
   const hq_tensor x = elements.x;
   int64_t rows = 1;
   for (int dim = 0; dim < axis; dim++) rows *= x.sizes[dim];
   int64_t columns = x.sizes[axis] * run;
   const bool runs_suit_rows = run >= 64 && (run % 16 == 0 || run >= 4096 || rows < 8);
-  if (runs_suit_rows || columns > (1 << 30)) return std::nullopt;
+  if (is_empty(x) || runs_suit_rows || columns > (1 << 30)) return {};
 
   const std::initializer_list<hq_tensor*> tensors{&elements.x, &elements.dy, &elements.result};
   join_rows(tensors);
   const int64_t joined = size_from_end(elements.x, 0);
-  if (joined % columns != 0) return std::nullopt;
-  if (joined > columns && elements.x.rank == HQ_MAX_RANK) return std::nullopt;
-  // Short rows would leave most lanes idle.
-  while (columns < 1024 && joined / columns % 2 == 0) columns *= 2;
-  if (joined == columns) return elements;
-  for (hq_tensor* tensor : tensors) *tensor = cut_rows(*tensor, columns);
-  return elements;
+  if (joined % columns != 0) return {};
+  if (joined > columns && elements.x.rank == HQ_MAX_RANK) return {};
+  // Short rows would leave most lanes idle, so each is several cycles.
+  int64_t width = columns;
+  while (width < 1024) width *= 2;
+  if (joined <= width) return {elements};
+  Elements rest = elements;
+  for (hq_tensor* tensor : {&rest.x, &rest.dy, &rest.result}) {
+    tensor->data = vector_in(*tensor, joined / width * width, 0).data;
+    tensor->sizes[tensor->rank - 1] = joined % width;
+  }
+  for (hq_tensor* tensor : tensors) *tensor = cut_rows(*tensor, width);
+  return {elements, rest};
 }
 
 void per_channel(const hq_context* context, std::optional<const hq_tensor*> dy, const hq_tensor* x,
@@ -153,14 +162,16 @@ void per_channel(const hq_context* context, std::optional<const hq_tensor*> dy, 
 
   int64_t run_length = 1;
   for (int dim = axis + 1; dim < x->rank; dim++) run_length *= x->sizes[dim];
-  if (const std::optional<Elements> along_rows =
-          is_empty(*x) ? std::nullopt : with_channels_along_rows(elements, axis, run_length)) {
+  if (const std::vector<Elements> parts = with_channels_along_rows(elements, axis, run_length);
+      !parts.empty()) {
     settings.channel_width = static_cast<int32_t>(run_length);
     settings.channels = static_cast<int32_t>(channels[0]);
-    Grid grid = Grid::for_column_map(along_rows->x);
-    settings.scale = grid.shared(scale);
-    settings.zero_point = grid.shared(zero_point);
-    run(checked, grid, *along_rows, settings);
+    for (const Elements& part : parts) {
+      Grid grid = Grid::for_column_map(part.x);
+      settings.scale = grid.shared(scale);
+      settings.zero_point = grid.shared(zero_point);
+      run(checked, grid, part, settings);
+    }
     return;
   }
   if (axis == x->rank - 1 && x->sizes[axis] > 1 && !is_empty(*x)) {

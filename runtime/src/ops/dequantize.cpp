@@ -116,7 +116,7 @@ hq_tensor read_scales_for(const hq_tensor& scales, const hq_tensor& values,
   if (blocking.format.scales == HQ_F32 && blocking.block.columns != HQ_WHOLE_ROW) {
     check_block_scales(scales, least, blocking.block);
   }
-  return read_scales(scales, least, blocking);
+  return read_scales("scales", scales, least, blocking);
 }
 
 }  // namespace

@@ -1,10 +1,11 @@
-// A tensor's largest magnitude: that of each piece, and then of those, until one piece is left.
+// The largest magnitude of a tensor or of rows: that of each piece, and then of those, until one
+// piece is left.
 #include "signatures/maximum.h"
 
 #include "arguments.h"
 #include "generators/schedules/grids.h"
 #include "launch.h"
-#include "ops/whole_tensor.h"
+#include "ops/two_passes.h"
 
 namespace hq {
 namespace {
@@ -25,15 +26,12 @@ hq_tensor describe_maxima(const hq_tensor& rows) {
   return contiguous(HQ_F32, rows.device, shape);
 }
 
-int64_t count_of(const hq_tensor& dense) { return dense.sizes[0] * dense.strides[0]; }
-
 void run(const hq_context& context, const hq_tensor& rows, const hq_tensor& results,
          const hq_tensor* scale, Maximum arguments) {
-  const int64_t pieces = ceil_div(size_from_end(rows, 0), kValuesPerMaximum);
-  Grid grid(rows, kValuesPerMaximum, std::max<int64_t>(pieces, 1));
+  Grid grid(rows, kValuesPerMaximum, size_from_end(results, 0));
   arguments.x = grid.dense(rows);
   arguments.results = grid.per_block(results);
-  arguments.scales = grid.shared(scale);
+  if (scale != nullptr) arguments.scales = grid.per_block(*scale);
   grid.merge_rows(context.device.type);
   launch(context, grid, Maximum::Family::maximum, rows.dtype, HQ_F32, arguments);
 }
@@ -72,6 +70,23 @@ int64_t partial_maxima(const hq_tensor& x) {
     total += count;
   }
   return total;
+}
+
+int64_t partial_maxima_of_rows(const hq_tensor& x) { return count_of(describe_maxima(x)); }
+
+void measure_maximum(const hq_context& context, const hq_tensor& x, const hq_tensor& workspace,
+                     const hq_tensor& maximum) {
+  run(context, reduce_to_one_piece(context, x, workspace), maximum, nullptr,
+      arguments_for({}, false));
+}
+
+void measure_row_scales(const hq_context& context, const hq_tensor& x, const ScaleRule& rule,
+                        const hq_tensor& workspace, const hq_tensor& factors,
+                        const hq_tensor& scales) {
+  hq_tensor maxima = describe_maxima(x);
+  maxima.data = workspace.data;
+  run(context, x, maxima, nullptr, arguments_for({}, false));
+  run(context, maxima, factors, &scales, arguments_for(rule, false));
 }
 
 void measure_scale(const hq_context& context, const hq_tensor& x, const ScaleRule& rule,

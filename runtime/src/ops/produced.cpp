@@ -25,7 +25,7 @@ Produced::Produced(const QuantizeCall& call, const hq_tensor& values, const hq_t
 
 int64_t Produced::room_for_values() const {
   if (is_fused() || has_y_ || is_empty(values_)) return 0;
-  return ceil_div(values_.sizes[0] * values_.strides[0], 4 / element_bytes(values_));
+  return ceil_div(count_of(values_), 4 / element_bytes(values_));
 }
 
 hq_tensor Produced::placed(const hq_tensor& workspace) const {

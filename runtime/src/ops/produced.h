@@ -22,7 +22,9 @@ class Produced {
  public:
   Produced(const QuantizeCall& call, const hq_tensor& values, const hq_tensor* y);
 
-  int64_t workspace_size() const { return room_for_values() + call_.workspace_for(values_); }
+  int64_t workspace_size() const {
+    return is_fused() ? 0 : room_for_values() + call_.workspace_for(values_);
+  }
 
   bool is_fused() const { return epilogue_ != Epilogue::kValues; }
 
@@ -33,7 +35,8 @@ class Produced {
            const Families<Signature>& families, bool sums_rows, Signature arguments,
            const AddInputs& add_inputs) const {
     const hq_tensor values = placed(workspace);
-    const hq_tensor rest = vector_in(workspace, room_for_values(), call_.workspace_for(values_));
+    const hq_tensor rest =
+        vector_in(workspace, room_for_values(), workspace_size() - room_for_values());
     if (is_empty(values)) return call_.run(context, values, rest);
     // A producer may write over an input, so nothing must be refused after it.
     if (!is_fused()) call_.run(rehearsal(context), values, rest);

@@ -2,8 +2,11 @@
 
 #include <bit>
 
+#include "generators/schedules/grids.h"
 #include "launch.h"
 #include "signatures/quantize.h"
+#include "signatures/short_rows.h"
+#include "targets.h"
 
 namespace hq {
 namespace {
@@ -23,8 +26,9 @@ void add_transposed(Grid& grid, const QuantizedTensors& outputs, hq_block block,
   grid[id].counts_tiles = true;
   if (packed) address_packed_bytes(grid[id], kRowDim);
   grid.set_extent(
-      id, Extent::of(scales.sizes[1] * (per_column ? 1 : kTileSide),
-                     scales.sizes[0] * kTileSide * (packed ? kScalesPerWord : 1), kTileSide));
+      id,
+      Extent::of(size_from_end(scales, 0) * (per_column ? 1 : kTileSide),
+                 size_from_end(scales, 1) * kTileSide * (packed ? kScalesPerWord : 1), kTileSide));
 }
 
 Quantize::Family family_for(const Quantization& job) {
@@ -71,6 +75,36 @@ OperandId add_scales(Grid& grid, const hq_tensor& scales, const Blocking& blocki
   return id;
 }
 
+bool try_short_rows(const hq_context& context, const hq_tensor& x, const Quantization& job) {
+  constexpr auto kFamily = kernels::ShortRows::Family::quantize_short_rows;
+  const int64_t columns = size_from_end(x, 0);
+  const hq_format format = job.blocking.format.id;
+  // Those of 32 and 64 have a size class of their own.
+  if (columns == 0 || columns >= kTileSide || columns == 32 || columns == 64 || !job.direct ||
+      job.counts != nullptr ||
+      !has_kernel({choose_target(context), static_cast<Family>(kFamily), x.dtype, format})) {
+    return false;
+  }
+  hq_tensor values = with_dense_rows(x);
+  hq_tensor codes = with_dense_rows(job.direct->codes);
+  hq_tensor scales = job.direct->scales;
+  scales.strides[scales.rank - 1] = stride_from_end(scales, 1);
+  join_rows({&values, &codes, &scales});
+  const int64_t width = kShortRowsPerBlock * columns;
+  const int64_t joined = size_from_end(values, 0);
+  if (joined < width || std::abs(stride_from_end(scales, 0)) > INT32_MAX) return false;
+
+  Grid grid(values, width, ceil_div(joined, width));
+  kernels::ShortRows arguments{};
+  set_rule(arguments, job);
+  arguments.columns = static_cast<int32_t>(columns);
+  arguments.x = grid.dense(values);
+  arguments.codes = grid.dense(codes);
+  arguments.scales = grid.per_block(scales, kShortRowsPerBlock);
+  launch(context, grid, kFamily, x.dtype, format, arguments);
+  return true;
+}
+
 void run_quantization(const hq_context& context, const hq_tensor& x, const Quantization& job) {
   const Blocking& blocking = job.blocking;
   hq_tensor values = x;
@@ -90,6 +124,8 @@ void run_quantization(const hq_context& context, const hq_tensor& x, const Quant
         add_scales(grid, direct->scales, blocking);
   }
   if (job.transposed) add_transposed(grid, *job.transposed, blocking.block, arguments);
+  if (job.row_maxima != nullptr) arguments.row_maxima = grid.per_block(*job.row_maxima);
+  if (job.column_maxima != nullptr) arguments.column_maxima = grid.per_column(*job.column_maxima);
   if (job.transposed || blocking.block == kTile) {
     grid.merge_tiles();
   } else {

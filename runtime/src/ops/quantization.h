@@ -33,10 +33,17 @@ struct Quantization {
   const hq_tensor* counts = nullptr;
   std::optional<QuantizedTensors> direct = {};
   std::optional<QuantizedTensors> transposed = {};
+  // With `transposed`, the largest magnitudes of blocks that reach beyond a tile: [..., M, 1], or
+  // for 128x128 one number, and [..., 1, N].
+  const hq_tensor* row_maxima = nullptr;
+  const hq_tensor* column_maxima = nullptr;
 };
 
 // For any block but the whole tensor.
 void run_quantization(const hq_context& context, const hq_tensor& x, const Quantization& job);
+
+// For whole rows, if they are short and the target has a kernel for that. Returns whether it ran.
+bool try_short_rows(const hq_context& context, const hq_tensor& x, const Quantization& job);
 
 // The rest is for every kernel that ends in a quantizer, whose `Signature` has the same fields.
 

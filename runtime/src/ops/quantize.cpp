@@ -4,7 +4,10 @@
 #include <bit>
 #include <cmath>
 
-#include "ops/whole_tensor.h"
+#include "cpu/cpu_count.h"
+#include "generators/schedules/grids.h"
+#include "ops/transposing.h"
+#include "ops/two_passes.h"
 
 namespace hq {
 namespace {
@@ -93,6 +96,18 @@ const hq_tensor* read_counts(Arguments& arguments, const hq_tensor* counts,
   return counts;
 }
 
+hq_tensor per_row(const hq_tensor& values) {
+  Shape shape(values);
+  shape.from_end(0) = 1;
+  return contiguous(HQ_F32, values.device, shape);
+}
+
+// With rows enough for its threads, a CPU does better to read each again from its cache.
+bool has_few_rows(const hq_context& context, const hq_tensor& values) {
+  return context.device.type != HQ_CPU ||
+         count_of(per_row(values)) < 4 * cpu::thread_limit(context);
+}
+
 }  // namespace
 
 QuantizeCall::QuantizeCall(const hq_quantize_options* given)
@@ -108,24 +123,34 @@ void QuantizeCall::describe(const hq_tensor& values, hq_tensor* codes, hq_tensor
   *scales = describe_scales(values, blocking);
 }
 
-// A measured scale's factor follows the partial maxima.
+bool QuantizeCall::can_transpose() const {
+  return job_.blocking.format.transposes(job_.blocking.block) && options_.scale == nullptr &&
+         options_.counts == nullptr;
+}
+
+// The factors follow the partial maxima.
 int64_t QuantizeCall::workspace_for(const hq_tensor& values) const {
-  const bool measures = job_.blocking.block == kWholeTensor && options_.scale == nullptr;
-  return measures ? partial_maxima(values) + 1 : 0;
+  const hq_block block = job_.blocking.block;
+  if (is_transposed(values)) return transposing_workspace(transposed(values), block, false);
+  if (block == kWholeTensor) return options_.scale == nullptr ? partial_maxima(values) + 1 : 0;
+  const bool has_long_rows = block == kWholeRow && size_from_end(values, 0) > kLongestUncutRow &&
+                             options_.counts == nullptr && !is_empty(values);
+  return has_long_rows ? partial_maxima_of_rows(values) + count_of(per_row(values)) : 0;
 }
 
 void QuantizeCall::read_tensors(Arguments& arguments, const hq_tensor& values,
-                                const hq_tensor* codes, const hq_tensor* scales) {
+                                const hq_tensor* codes, const hq_tensor* scales,
+                                OutputNames names) {
   const Blocking& blocking = job_.blocking;
   const Format& format = blocking.format;
   check_values("x", values, blocking);
   job_.global_scale = read_global_scale(arguments, format, options_.global_scale);
   job_.counts = read_counts(arguments, options_.counts, values);
-  check_shape("codes", arguments.output("codes", codes, {&format.codes, 1}, Layout::kRows),
+  check_shape(names.codes, arguments.output(names.codes, codes, {&format.codes, 1}, Layout::kRows),
               codes_shape(values, format));
   const hq_dtype scales_dtype = format.scales_for(values.dtype);
-  arguments.output("scales", scales, {&scales_dtype, 1}, Layout::kAny);
-  outputs_ = {*codes, read_scales(*scales, scales_shape(values, blocking), blocking)};
+  arguments.output(names.scales, scales, {&scales_dtype, 1}, Layout::kAny);
+  outputs_ = {*codes, read_scales(names.scales, *scales, scales_shape(values, blocking), blocking)};
   job_.direct = outputs_;
   if (options_.scale != nullptr) arguments.number("options.scale", options_.scale, kF32Only);
 }
@@ -137,13 +162,30 @@ hq_tensor QuantizeCall::read_workspace(Arguments& arguments, int64_t size) const
 
 void QuantizeCall::run(const hq_context& context, const hq_tensor& values,
                        const hq_tensor& workspace) const {
-  if (job_.blocking.block != kWholeTensor) return run_quantization(context, values, job_);
-  const auto& [codes, scale] = outputs_;
-  if (options_.scale != nullptr)
-    return run_encode(context, values, {options_.scale, true, &scale}, codes);
-  const hq_tensor factor = vector_in(workspace, workspace_for(values) - 1, 1);
-  measure_scale(context, values, job_.rule, workspace, factor, scale);
-  run_encode(context, values, {&factor, job_.rule.divides()}, codes);
+  const hq_block block = job_.blocking.block;
+  if (is_transposed(values)) {
+    Quantization job = job_;
+    std::swap(job.direct, job.transposed);
+    return run_transposing(context, transposed(values), job, workspace);
+  }
+  if (options_.scale != nullptr) {
+    return run_encode(context, values, {options_.scale, true, &outputs_.scales}, outputs_.codes);
+  }
+  if (block == kWholeTensor || (!is_empty(workspace) && has_few_rows(context, values))) {
+    return run_in_two_passes(context, values, workspace);
+  }
+  if (block == kWholeRow && try_short_rows(context, values, job_)) return;
+  run_quantization(context, values, job_);
+}
+
+void QuantizeCall::run_in_two_passes(const hq_context& context, const hq_tensor& values,
+                                     const hq_tensor& workspace) const {
+  const bool by_row = job_.blocking.block == kWholeRow;
+  hq_tensor factors = by_row ? per_row(values) : contiguous(HQ_F32, values.device, {1});
+  factors.data = vector_in(workspace, workspace_for(values) - count_of(factors), 0).data;
+  (by_row ? measure_row_scales : measure_scale)(context, values, job_.rule, workspace, factors,
+                                                outputs_.scales);
+  run_encode(context, values, {&factors, job_.rule.divides(), nullptr, by_row}, outputs_.codes);
 }
 
 void describe_quantized(const hq_tensor* x, const hq_quantize_options* options, hq_tensor* codes,
@@ -156,8 +198,12 @@ void quantize(const hq_context* context, const hq_tensor* x, const hq_quantize_o
               const hq_tensor* codes, const hq_tensor* scales) {
   QuantizeCall call(options);
   Arguments arguments(context);
-  call.read_tensors(arguments, arguments.input("x", x, kFloats, Layout::kRows), codes, scales);
-  const hq_tensor workspace = call.read_workspace(arguments, call.workspace_for(*x));
+  const Layout layout = call.can_transpose() ? Layout::kRowsOrColumns : Layout::kRows;
+  call.read_tensors(arguments, arguments.input("x", x, kFloats, layout), codes, scales);
+  const bool does_without =
+      !call.has_workspace() && call.job().blocking.block == kWholeRow && !is_transposed(*x);
+  const hq_tensor workspace =
+      call.read_workspace(arguments, does_without ? 0 : call.workspace_for(*x));
   call.run(arguments.finish(), *x, workspace);
 }
 

@@ -8,6 +8,11 @@
 
 namespace hq {
 
+struct OutputNames {
+  const char* codes = "codes";
+  const char* scales = "scales";
+};
+
 // `values` is the tensor that is quantized. Only run() uses its data.
 class QuantizeCall {
  public:
@@ -15,12 +20,15 @@ class QuantizeCall {
 
   void describe(const hq_tensor& values, hq_tensor* codes, hq_tensor* scales) const;
 
-  // In floats.
+  // Whether a kernel can write the codes transposed, and so take a transposed input.
+  bool can_transpose() const;
+
+  // In floats. Long rows can do without theirs, at a cost in time.
   int64_t workspace_for(const hq_tensor& values) const;
 
   // Checks the outputs, and the tensors among the options but the workspace.
   void read_tensors(Arguments& arguments, const hq_tensor& values, const hq_tensor* codes,
-                    const hq_tensor* scales);
+                    const hq_tensor* scales, OutputNames names = {});
   // An empty vector for a size of 0.
   hq_tensor read_workspace(Arguments& arguments, int64_t size) const;
 
@@ -28,9 +36,13 @@ class QuantizeCall {
 
   const Quantization& job() const { return job_; }
   const QuantizedTensors& outputs() const { return outputs_; }
+  bool has_workspace() const { return options_.workspace != nullptr; }
   const hq_tensor* given_scale() const { return options_.scale; }
 
  private:
+  void run_in_two_passes(const hq_context& context, const hq_tensor& values,
+                         const hq_tensor& workspace) const;
+
   hq_quantize_options options_;
   Quantization job_;
   QuantizedTensors outputs_{};

@@ -125,10 +125,11 @@ hq_tensor describe_scales(const hq_tensor& values, const Blocking& blocking) {
   return scales;
 }
 
-hq_tensor read_scales(const hq_tensor& scales, const Shape& least, const Blocking& blocking) {
+hq_tensor read_scales(const char* name, const hq_tensor& scales, const Shape& least,
+                      const Blocking& blocking) {
   if (blocking.block == kWholeRow) {
     if (Shape(scales) == least) return scales;
-    check_shape("scales", scales, least.without_last());
+    check_shape(name, scales, least.without_last());
     hq_tensor result = scales;
     result.sizes[result.rank] = 1;
     result.strides[result.rank++] = 0;
@@ -136,7 +137,7 @@ hq_tensor read_scales(const hq_tensor& scales, const Shape& least, const Blockin
   }
   if (blocking.block == kWholeTensor || blocking.format.scales != HQ_F32) {
     if (Shape(scales) != least) {
-      fail(HQ_ERROR_VALUE, "scales has shape ", Shape(scales), "; it must be ", least, " for ",
+      fail(HQ_ERROR_VALUE, name, " has shape ", Shape(scales), "; it must be ", least, " for ",
            kScaleLayoutNames[blocking.layout], " scales of ", blocking.format.name, " by ",
            blocking.block);
     }
@@ -149,7 +150,7 @@ hq_tensor read_scales(const hq_tensor& scales, const Shape& least, const Blockin
     fits = may_be_padded ? scales.sizes[dim] >= least[dim] : scales.sizes[dim] == least[dim];
   }
   if (!fits) {
-    fail(HQ_ERROR_VALUE, "scales has shape ", Shape(scales), "; it must be ", least,
+    fail(HQ_ERROR_VALUE, name, " has shape ", Shape(scales), "; it must be ", least,
          ", or larger in its last two dimensions");
   }
   return scales;

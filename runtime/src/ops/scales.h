@@ -42,7 +42,8 @@ hq_tensor describe_scales(const hq_tensor& values, const Blocking& blocking);
 
 // Checks that `scales` has the shape `least`, or f32 padding beyond it, and returns it with as many
 // dimensions.
-hq_tensor read_scales(const hq_tensor& scales, const Shape& least, const Blocking& blocking);
+hq_tensor read_scales(const char* name, const hq_tensor& scales, const Shape& least,
+                      const Blocking& blocking);
 
 // Turns the operand of some int32 words into one of their bytes, which follow each other along
 // `dim`.

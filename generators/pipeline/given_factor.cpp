@@ -1,4 +1,4 @@
-#include "pipeline/tensor_factor.h"
+#include "pipeline/given_factor.h"
 
 #include "numerics/divisor.h"
 
@@ -15,9 +15,10 @@ bool divides_halves(const Kernel& kernel, const Expr& divides) {
 
 }  // namespace
 
-Expr TensorFactor::apply(const Kernel& kernel, const Expr& divides, const Expr& value,
-                         Stages& stages) {
-  const Halide::Tuple parts(stages.parameters.emplace_back(read(kernel, divides))(0, b, y, z));
+Expr GivenFactor::apply(const Kernel& kernel, const Expr& factor, const Expr& divides,
+                        const Expr& value, Stages& stages) {
+  const Halide::Tuple parts(
+      stages.parameters.emplace_back(parts_of(kernel, factor, divides))(0, b, y, z));
   stages.divides = true;
   if (divides_halves(kernel, divides)) {
     return DivisorOfHalves::divide(value, parts[kDivisor], {parts[kReciprocal], parts[kLow]});
@@ -28,15 +29,15 @@ Expr TensorFactor::apply(const Kernel& kernel, const Expr& divides, const Expr& 
   return Divisor(parts[kDivisor], parts[kReciprocal]).divide(product, TinyQuotients::kSignOnly);
 }
 
-Func TensorFactor::read(const Kernel& kernel, const Expr& divides) {
-  const Expr given = plain_nan(Kernel::only_f32(factor_));
+Func GivenFactor::parts_of(const Kernel& kernel, const Expr& factor, const Expr& divides) {
+  const Expr given = plain_nan(factor);
   const Expr divisor = select(divides, given, 1.F);
   std::vector<Expr> parts{select(divides, 1.F, given), divisor};
   if (divides_halves(kernel, divides)) {
     const auto [high, low] = DivisorOfHalves::reciprocal_of(divisor, 1.F / divisor);
     parts.insert(parts.end(), {high, low});
   } else if (kernel.division_is_slow()) {
-    parts.push_back(Divisor::reciprocal_of(divisor));
+    parts.push_back(Divisor::reciprocal_of(divisor, TinyQuotients::kSignOnly));
   }
   set_layout(factor_copy_.bits, kAnyStrides);
   parts.back() = also_store_if(parts.back(), y < 1 && b < 1 && factor_copy_.is_present(),
