@@ -16,6 +16,7 @@ from support import Recorder, as_tuple
 import halquant
 
 QAT_PAGE = Path(__file__).parents[2] / "docs/qat.md"
+FP8_PAGE = QAT_PAGE.with_name("fp8-training.md")
 
 
 def test_quickstart(capsys):
@@ -38,9 +39,16 @@ def test_the_examples_of_the_qat_page_run(tmp_path, monkeypatch):
     assert torch.equal(names["merged"](tokens).logits, names["plain"](tokens).logits)
 
 
-def test_the_qat_page_gives_the_signatures():
+def test_the_pages_give_the_signatures():
     found = dict(re.findall(r"^\| `(\w+)\((.+?)\)`", QAT_PAGE.read_text(), re.M))
-    public = set(halquant.nn.__all__) - {"QATModule", "Quantizer", "Scheme"}
+    found |= re.findall(r"^\| `(\w+)\((.+?)\)`", FP8_PAGE.read_text(), re.M)
+    public = set(halquant.nn.__all__) - {
+        "FP8Linear",
+        "FP8Report",
+        "QATModule",
+        "Quantizer",
+        "Scheme",
+    }
     assert public < found.keys()
     for name in public:
         actual, documented = (
@@ -48,6 +56,25 @@ def test_the_qat_page_gives_the_signatures():
             for one in (getattr(halquant.nn, name), eval(f"lambda {found[name]}: None"))
         )
         assert actual == documented
+
+
+def test_the_example_of_the_fp8_page_runs():
+    names = {}
+    exec(*re.findall(r"```python\n(.*?)```", FP8_PAGE.read_text(), re.S), names)
+    assert names["report"].converted == ["0", "2"]
+
+
+def test_each_recipe_learns_as_bf16_does(device):
+    import fp8_training
+
+    flags = f"--device {device} --steps 12 --batch 2 --length 64 --width 128 --layers 1"
+    curves = fp8_training.compare(fp8_training.parse(flags.split()))
+    plain = curves.pop("bf16")
+    assert plain[-1] < 0.9 * plain[0]
+    assert len(curves) == 3
+    for curve in curves.values():
+        assert curve != plain
+        assert curve == pytest.approx(plain, rel=0.02)
 
 
 def test_finetuning_follows_plain_pytorch(smollm2, device):

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from nn_support import SCHEMES, Experts, as_if_trained, learned, same
 from torch import nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
     get_model_state_dict,
@@ -23,7 +24,14 @@ from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
-from halquant.nn import PerGroup, reset_quantizers, swap_layer, swap_linears, unswap_linears
+from halquant.nn import (
+    PerGroup,
+    reset_quantizers,
+    swap_layer,
+    swap_linears,
+    train_in_fp8,
+    unswap_linears,
+)
 
 SCHEME = PerGroup(group_size=16)
 FULL = StateDictOptions(full_state_dict=True)
@@ -249,6 +257,26 @@ def named_schemes_under_tensor_parallelism(mesh):
     for one in (model, alone):
         one(x).square().sum().backward()
     assert_same_gradients(model, alone)
+
+
+@check
+def fp8_products(mesh):
+    """Each process has the same batch, so that the scales are those of one."""
+    for recipe in ("block", "row", "tensor"):
+        torch.manual_seed(0)
+        alone = nn.Sequential(nn.Linear(128, 256), nn.ReLU(), nn.Linear(256, 128))
+        train_in_fp8(alone, recipe)
+        replicated = DistributedDataParallel(copy.deepcopy(alone))
+        sharded = shard(copy.deepcopy(alone), mesh)
+        x, saved = torch.randn(5, 128), {}
+        for model in (alone, replicated, sharded):
+            dtypes = saved.setdefault(model, [])
+            with saved_tensors_hooks(lambda t, to=dtypes: to.append(t.dtype) or t, lambda t: t):
+                y = model(x.clone().requires_grad_())
+            y.square().sum().backward()
+            assert_same_gradients(model, alone, 0)
+        # The codes of a whole weight must not outlive its gathered copy.
+        assert [dtypes.count(torch.float8_e4m3fn) for dtypes in saved.values()] == [4, 4, 2]
 
 
 def worker(rank, folder):

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 import torch
+from conftest import NEEDS_GPU
 from nn_support import as_if_trained, same
 from safetensors.torch import load_file
 from torch import nn
@@ -153,12 +154,26 @@ def test_experts_with_float32_scales(tmp_path):
 
 
 @pytest.mark.parametrize("scheme", [*NAMES, SYMMETRIC], ids=str)
-def test_a_model_exports_the_weights_that_it_has_on_any_device(tmp_path, scheme, device):
-    model = tiny().to(device)
+def test_a_model_exports_the_weights_that_it_has(tmp_path, scheme):
+    model = tiny()
     swap_linears(model, scheme)
     export(as_if_trained(model), tmp_path)
     unswap_linears(model)
-    same(loaded(tmp_path).state_dict(), model.cpu().state_dict())
+    same(loaded(tmp_path).state_dict(), model.state_dict())
+
+
+@NEEDS_GPU
+@pytest.mark.parametrize("scheme", [*NAMES, SYMMETRIC], ids=str)
+def test_a_gpu_rounds_and_exports_as_a_cpu_does(tmp_path, scheme):
+    swap_linears(model := tiny(), scheme)
+    as_if_trained(model)
+    results = []
+    for device in ("cpu", "cuda"):
+        export(model.to(device), tmp_path / device)
+        rounded = [m.quantized_weight().cpu() for m in model.modules() if isinstance(m, QATLinear)]
+        results.append((rounded, (tmp_path / device / "model.safetensors").read_bytes()))
+    same(results[0][0], results[1][0])
+    assert results[0][1] == results[1][1]
 
 
 def test_learned_scales_are_kept(tmp_path):
