@@ -110,7 +110,7 @@ function drawLines(id, rows, group, partsOf, xOf, xaxis, whyEmpty) {
 }
 
 function drawScaling(all) {
-  const rows = all.filter((row) => row.group !== "decode");
+  const rows = all.filter((row) => row.group !== "decode" && row.group !== "widths");
   drawLines(
     "size",
     rows.filter((row) => row.group !== "threads"),
@@ -131,6 +131,21 @@ function drawScaling(all) {
     { title: { text: "threads" }, tickvals: distinct(rows.map((row) => row.threads)) },
     "No workload that fits the filters was timed on several numbers of threads.",
   );
+}
+
+function drawWidths(all) {
+  const partsOf = (row) => [row.target, row.operator, row.dtype];
+  const lines = [...Map.groupBy(all.filter((row) => row.group === "widths"), (row) => JSON.stringify(partsOf(row))).values()];
+  const labels = labelsOf(lines.map((line) => line[0]), partsOf);
+  const traces = lines.map((line, index) => ({
+    name: plain(labels[index]),
+    mode: "lines+markers",
+    x: line.map((row) => row.shape.at(-1)),
+    y: line.map(share),
+  }));
+  const xaxis = { title: { text: "values in a row" }, type: "log", dtick: 1, tickformat: "~s" };
+  const yaxis = { title: { text: "share of a copy" }, tickformat: ".0%", rangemode: "tozero" };
+  draw("widths", traces, { height: 400, xaxis, yaxis }, "No workload of the sweep fits the filters.");
 }
 
 function drawTuned(rows) {
@@ -274,6 +289,7 @@ function update() {
   drawShare(rows.filter((row) => inGroup(row) && !isCached(row)));
   drawRace(rows.filter((row) => row.group === "decode"));
   drawScaling(rows);
+  drawWidths(rows);
   drawTuned(rows.filter(inGroup));
   drawChange(rows, inGroup, baseline);
   listFigures(rows.filter(inGroup));

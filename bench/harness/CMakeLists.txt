@@ -5,7 +5,7 @@ target_link_libraries(halquant_harness PUBLIC halquant::halquant ${CMAKE_DL_LIBS
 
 # The built-in workloads and their timing, for the benchmarks and `halquant check`.
 add_library(halquant_workloads STATIC
-  cpu_device.cpp cuda_device.cpp device.cpp dynamic_operators.cpp operators.cpp patterns.cpp
+  cpu_copies.cpp cpu_device.cpp cuda_device.cpp device.cpp dynamic_operators.cpp operators.cpp patterns.cpp
   measurement.cpp runner.cpp scheme.cpp serving_operators.cpp static_operators.cpp thread_pool.cpp
   workloads.cpp)
 target_link_libraries(halquant_workloads PUBLIC halquant_harness Threads::Threads)

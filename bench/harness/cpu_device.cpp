@@ -5,48 +5,12 @@
 #include <chrono>
 #include <cstring>
 
+#include "bench/harness/cpu_copies.h"
 #include "bench/harness/device.h"
 #include "bench/harness/thread_pool.h"
 
 namespace harness {
 namespace {
-
-// Ordinary loads and stores. memcpy would switch to streaming stores at these sizes.
-template <typename Vector>
-[[gnu::always_inline]] inline void copy_as(std::byte* to, const std::byte* from, size_t bytes) {
-  size_t done = 0;
-#pragma GCC unroll 4
-  for (; done + sizeof(Vector) <= bytes; done += sizeof(Vector)) {
-    Vector vector;
-    std::memcpy(&vector, from + done, sizeof(Vector));
-    std::memcpy(to + done, &vector, sizeof(Vector));
-    asm volatile("" ::: "memory");  // keeps the compiler from turning the loop into memcpy
-  }
-  std::memcpy(to + done, from + done, bytes - done);
-}
-
-using Vector128 [[gnu::vector_size(16)]] = int32_t;
-
-#if defined(__x86_64__)
-using Vector256 [[gnu::vector_size(32)]] = int32_t;
-using Vector512 [[gnu::vector_size(64)]] = int32_t;
-
-[[gnu::target("avx2")]] void copy_avx2(std::byte* to, const std::byte* from, size_t bytes) {
-  copy_as<Vector256>(to, from, bytes);
-}
-
-[[gnu::target("avx512f")]] void copy_avx512(std::byte* to, const std::byte* from, size_t bytes) {
-  copy_as<Vector512>(to, from, bytes);
-}
-#endif
-
-void copy_vectors(std::byte* to, const std::byte* from, size_t bytes) {
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512f")) return copy_avx512(to, from, bytes);
-  if (__builtin_cpu_supports("avx2")) return copy_avx2(to, from, bytes);
-#endif
-  copy_as<Vector128>(to, from, bytes);
-}
 
 class CpuDevice final : public Device {
  public:
@@ -62,14 +26,17 @@ class CpuDevice final : public Device {
     context_.threads = threads > 0 ? std::min<int64_t>(threads, pool_.threads()) : pool_.threads();
   }
 
-  void copy(std::byte* to, const std::byte* from, size_t bytes) override {
+  size_t ways_to_copy() const override { return cpu_copies().size(); }
+
+  void copy(std::byte* to, const std::byte* from, size_t bytes, size_t way) override {
+    const Copy copy_part = cpu_copies()[way];
     static constexpr size_t kTaskBytes = size_t{256} << 10;
     std::atomic<size_t> next = 0;
     const auto tasks = static_cast<int64_t>((bytes + kTaskBytes - 1) / kTaskBytes);
-    if (tasks <= 1) return copy_vectors(to, from, bytes);
+    if (tasks <= 1) return copy_part(to, from, bytes);
     pool_.run(static_cast<int32_t>(std::min(context_.threads, tasks)), [&] {
       for (size_t at = next.fetch_add(kTaskBytes); at < bytes; at = next.fetch_add(kTaskBytes)) {
-        copy_vectors(to + at, from + at, std::min(kTaskBytes, bytes - at));
+        copy_part(to + at, from + at, std::min(kTaskBytes, bytes - at));
       }
     });
   }

@@ -46,7 +46,7 @@ class CudaDevice final : public Device {
 
   const halquant::Context& context() const override { return context_; }
 
-  void copy(std::byte* to, const std::byte* from, size_t bytes) override {
+  void copy(std::byte* to, const std::byte* from, size_t bytes, size_t /*way*/) override {
     static const cuda::Entry<void*, const void*, size_t, void*> enqueue{"cuMemcpyDtoDAsync_v2"};
     cuda::call(enqueue, to, from, bytes, context_.stream);
   }

@@ -27,8 +27,9 @@ class Device {
   // On a CPU, for the calls and the copy alike; 0 for all that the process may use.
   virtual void use_threads(int64_t /*threads*/) {}
 
-  // The plain copy that kernels are measured against. It may only be enqueued.
-  virtual void copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
+  // Kernels are measured against the fastest way. A copy may only be enqueued.
+  virtual size_t ways_to_copy() const { return 1; }
+  virtual void copy(std::byte* to, const std::byte* from, size_t bytes, size_t way) = 0;
 
   // Writes zeros. `bytes` is a multiple of 4. It may only be enqueued.
   virtual void clear(std::byte* memory, size_t bytes) = 0;

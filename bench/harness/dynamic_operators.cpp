@@ -105,6 +105,64 @@ Operator blockwise(std::string name, hq_block block, Copies copies, Usage usage 
           usage};
 }
 
+Tensor transposed(Tensor matrix) {
+  std::swap(matrix.sizes[0], matrix.sizes[1]);
+  std::swap(matrix.strides[0], matrix.strides[1]);
+  return matrix;
+}
+
+// Its input is column-major.
+Operator quantize_transposed(const std::string& variant, Scheme scheme) {
+  Operator op = quantize(variant + "_transposed", scheme, {.wide = true});
+  op.describe = [scheme](const Tensor& x) {
+    return describe_quantize(scheme,
+                             transposed({nullptr, x.dtype, transposed(x).shape(), x.device}));
+  };
+  return op;
+}
+
+// Its input is the queries of a tensor that also holds keys and values, in heads of about 128.
+Operator quantize_heads() {
+  constexpr Scheme kScheme{HQ_E4M3, hq::kWholeRow};
+  return {"quantize_heads",
+          [=](const Tensor& x) {
+            const int64_t head = largest_divisor(x.sizes[1], 128);
+            Arguments call = describe_quantize(
+                kScheme, {nullptr, x.dtype, {x.sizes[0], x.sizes[1] / head, head}, x.device});
+            call.inputs[0].tensor = {
+                nullptr, x.dtype, {x.sizes[0], 3 * x.sizes[1] / head, head}, x.device};
+            call.inputs[0].skipped = 2 * x.bytes();
+            return call;
+          },
+          [=](const Context& context, const Arguments& call) {
+            Tensor queries = call.inputs[0].tensor;
+            queries.sizes[1] /= 3;
+            halquant::quantize(context, queries, {call.outputs[0], call.outputs[1]},
+                               options_of(kScheme, call));
+          },
+          {.wide = true}};
+}
+
+Operator quantize_with_transpose(const std::string& variant, Scheme scheme) {
+  return {"quantize_" + variant + "_with_transpose",
+          [scheme](const Tensor& x) {
+            Arguments call = describe_quantize(scheme, x);
+            const halquant::QuantizeOptions options = options_of(scheme, call);
+            const Quantized other = halquant::quantize_outputs(transposed(x), options);
+            call.scratch = {halquant::quantize_with_transpose_workspace(x, options)};
+            call.outputs.insert(call.outputs.end(), {other.codes, other.scales});
+            call.inputs[0].reads = 2;
+            return call;
+          },
+          [scheme](const Context& context, const Arguments& call) {
+            const auto& [in, out, scratch] = call;
+            halquant::quantize_with_transpose(context, in[0].tensor,
+                                              {{out[0], out[1]}, {out[2], out[3]}},
+                                              options_of(scheme, call));
+          },
+          {.wide = true}};
+}
+
 Operator encode() {
   return {"encode", [](const Tensor& x) { return values_to(x, {codes_like(x)}); },
           [](const Context& context, const Arguments& call) {
@@ -140,6 +198,11 @@ std::vector<Operator> dynamic_operators() {
       blockwise("blockwise_1x128", k1x128, Copies::kDirect),
       blockwise("blockwise_1x128_transposed", k1x128, Copies::kAlsoTransposed, kWideScaled),
       blockwise("blockwise_128x128_transposed", kTile, Copies::kAlsoTransposed, kWide),
+      quantize_transposed("128x128", {HQ_E4M3, kTile}),
+      quantize_transposed("row", {HQ_E4M3, kWholeRow}),
+      quantize_with_transpose("row", {HQ_E4M3, kWholeRow}),
+      quantize_with_transpose("tensor", {HQ_E4M3, kWholeTensor}),
+      quantize_heads(),
       encode(),
       quantize("tensor_given", {.block = kWholeTensor, .given_scale = true}, kWide),
       quantize("tensor_measured", {HQ_E4M3, kWholeTensor}, kWideScaled),

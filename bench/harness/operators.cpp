@@ -30,7 +30,7 @@ size_t Arguments::bytes() const {
 
 size_t Arguments::unused_bytes() const {
   const auto counts = std::ranges::find(inputs, Pattern::kCounts, &Input::pattern);
-  if (counts == inputs.end()) return 0;
+  if (counts == inputs.end()) return inputs[0].skipped;
   const halquant::Tensor& x = inputs[0].tensor;
   size_t in_rows = x.bytes();
   for (const halquant::Tensor& output : outputs) in_rows += output.bytes();

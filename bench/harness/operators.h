@@ -26,6 +26,7 @@ struct Input {
   Pattern pattern;
   size_t reads = 1;      // More only if no implementation could do with one.
   bool updated = false;  // It is written over, and so is also a result.
+  size_t skipped = 0;    // The bytes that the operator slices away.
   int32_t count = 0;     // Of Pattern::kCounts.
 };
 
@@ -44,7 +45,7 @@ struct Arguments {
   // Each byte of a result once, and each input byte for each of its reads; but no unused one.
   size_t bytes() const;
 
-  // Those of the rows that the counts leave out.
+  // Those that are skipped, or in the rows that the counts leave out.
   size_t unused_bytes() const;
 };
 

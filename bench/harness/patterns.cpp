@@ -1,6 +1,7 @@
 #include "bench/harness/patterns.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <stdexcept>
 
@@ -30,6 +31,12 @@ float value_from(uint64_t bits) {
 }
 
 float addend_from(uint64_t bits) { return value_from(random_bits(bits)) / 8; }
+
+float tiny_value_from(uint64_t bits) { return value_from(bits) * 0x1p-100F; }
+
+float probability_from(uint64_t bits) {
+  return std::ldexp(std::abs(value_from(bits)), -6 - draw(random_bits(bits), 0) % 128);
+}
 
 uint8_t code_from(uint64_t bits) {
   const int32_t magnitude =
@@ -74,6 +81,10 @@ std::vector<std::byte> make_pattern(Pattern pattern, hq_dtype dtype) {
       return one_period_of_floats(value_from, dtype);
     case Pattern::kAddends:
       return one_period_of_floats(addend_from, dtype);
+    case Pattern::kTinyValues:
+      return one_period_of_floats(tiny_value_from, dtype);
+    case Pattern::kProbabilities:
+      return one_period_of_floats(probability_from, dtype);
     case Pattern::kCodes:
       return one_period(hq::info(dtype).numbers_per_element() == 1 ? code_from : pair_from);
     case Pattern::kScales:

@@ -15,6 +15,8 @@ enum class Pattern {
   // Other such values, an eighth as large. However often they are added to a residual, its
   // precision gives out before its range, even in f16.
   kAddends,
+  kTinyValues,     // kValues times 2^-100
+  kProbabilities,  // their magnitudes times 2^-6 to 2^-133, as a peaked softmax gives
   kCodes,       // every finite e4m3 code, the large ones most often; or every pair of 4-bit codes
   kScales,      // from 2^-8 to 2^-7; powers of two from 2^-10 to 2^-3; or e4m3 from 32 to 448
   kZeroPoints,  // int32, from -8 to 7

@@ -61,13 +61,17 @@ std::vector<std::vector<double>> time_in_turns(Device& device, const std::vector
   return times;
 }
 
-// From the times of the copy and then of each variant, whose steps make so many calls each.
+// From the times of each way to copy and then of each variant, whose steps make so many calls each.
 Measurement per_call(const Arguments& arguments, std::vector<std::vector<double>> times,
-                     size_t calls) {
+                     size_t ways, size_t calls) {
   for (std::vector<double>& rounds : times) {
     for (double& seconds : rounds) seconds /= static_cast<double>(calls);
   }
-  return {arguments.bytes(), times[0], {times.begin() + 1, times.end()}};
+  const auto variants = times.begin() + static_cast<ptrdiff_t>(ways);
+  const auto fastest =
+      std::ranges::min_element(times.begin(), variants, {},
+                               [](const std::vector<double>& rounds) { return median(rounds); });
+  return {arguments.bytes(), *fastest, {variants, times.end()}};
 }
 
 }  // namespace
@@ -135,9 +139,13 @@ Measurement Runner::measure(const Workload& workload, Effort effort,
   fill(memory, flushed_bytes, pattern(Pattern::kValues, HQ_BF16));
   device_->use_threads(workload.threads);
 
-  std::vector<Step> steps{[&] {
-    for (const Set& set : sets) device_->copy(set.copy_to, set.copy_from, copy_bytes);
-  }};
+  const size_t ways = device_->ways_to_copy();
+  std::vector<Step> steps;
+  for (size_t way = 0; way < ways; way++) {
+    steps.emplace_back([&, way] {
+      for (const Set& set : sets) device_->copy(set.copy_to, set.copy_from, copy_bytes, way);
+    });
+  }
   for (const Variant& variant : variants) {
     steps.emplace_back([&] {
       variant();
@@ -146,13 +154,13 @@ Measurement Runner::measure(const Workload& workload, Effort effort,
   }
   Step flush;
   if (flushed_bytes > 0)
-    flush = [&] { device_->copy(memory + flushed_bytes, memory, flushed_bytes); };
+    flush = [&] { device_->copy(memory + flushed_bytes, memory, flushed_bytes, 0); };
   for (Step& step : steps) {
     step();  // loads the kernel and touches every page
     if (flush) step = device_->recorded(step);
   }
 
-  return per_call(described, time_in_turns(*device_, steps, flush, effort), set_count);
+  return per_call(described, time_in_turns(*device_, steps, flush, effort), ways, set_count);
 }
 
 Measurement Runner::measure_replays(const Workload& workload, size_t calls, Effort effort,
@@ -177,15 +185,19 @@ Measurement Runner::measure_replays(const Workload& workload, size_t calls, Effo
     step();  // loads the kernel and touches every page
     return device_->recorded(step);
   };
-  const Step copy = [&] { device_->copy(copy_to, copy_from, copy_bytes); };
   const Step call = [&] { workload.op->run(device_->context(), arguments); };
   const Variant as_it_is = [] {};
-  copy();
-  // A lone copy needs no graph, in which the driver might copy by slower means and flatter us.
-  std::vector<Step> steps{calls == 1 ? copy : replay_of(as_it_is, copy)};
+  std::vector<Step> copies(device_->ways_to_copy());
+  std::vector<Step> steps;
+  for (size_t way = 0; way < copies.size(); way++) {
+    copies[way] = [&, way] { device_->copy(copy_to, copy_from, copy_bytes, way); };
+    copies[way]();
+    // A lone copy needs no graph, in which the driver might copy by slower means and flatter us.
+    steps.push_back(calls == 1 ? copies[way] : replay_of(as_it_is, copies[way]));
+  }
   for (const Variant& variant : variants) steps.push_back(replay_of(variant, call));
   const Step clear = [&] { device_->clear(cleared, kClearedBytes); };
-  return per_call(arguments, time_in_turns(*device_, steps, clear, effort), calls);
+  return per_call(arguments, time_in_turns(*device_, steps, clear, effort), copies.size(), calls);
 }
 
 double Runner::host_seconds(const Workload& workload) {
@@ -232,7 +244,7 @@ void Runner::fill(void* memory, size_t bytes, std::span<const std::byte> period)
   auto* start = static_cast<std::byte*>(memory);
   upload(device(), start, period.first(std::min(bytes, period.size())));
   for (size_t done = period.size(); done < bytes; done *= 2) {
-    device_->copy(start + done, start, std::min(done, bytes - done));
+    device_->copy(start + done, start, std::min(done, bytes - done), 0);
   }
 }
 

@@ -32,7 +32,9 @@ Arguments describe_quantize(const Scheme& scheme, const Tensor& x) {
   Arguments call{{{x, Pattern::kValues}}, {}};
   if (scheme.given_scale) {
     call.inputs.push_back({one_float, Pattern::kGivenScale});
-  } else if (scheme.block == hq::kWholeTensor) {
+  } else if (scheme.block == hq::kWholeTensor ||
+             (scheme.block == hq::kWholeRow &&
+              halquant::quantize_workspace(x, options_of(scheme, call)).sizes[0] > 0)) {
     call.inputs[0].reads = 2;  // No code is known before the last value has been seen.
   }
   if (hq::find_format(scheme.format)->has_global_scale()) {

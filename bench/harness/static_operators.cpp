@@ -50,6 +50,19 @@ Operator qat_per_channel(Direction direction) {
           {.shape = kQatUsage.shape, .scaled = direction == Direction::kBackward}};
 }
 
+// The gradient keeps the usual values.
+Operator qat_backward_on(const std::string& name, Pattern weights) {
+  Operator op = qat_per_channel(Direction::kBackward);
+  op.name += "_" + name;
+  op.usage = kQatUsage;
+  op.describe = [weights, usual = op.describe](const Tensor& w) {
+    Arguments call = usual(w);
+    call.inputs[0].pattern = weights;
+    return call;
+  };
+  return op;
+}
+
 Operator qat_per_tensor(Direction direction) {
   return {named("qat_per_tensor", direction),
           [direction](const Tensor& w) {
@@ -183,6 +196,8 @@ std::vector<Operator> static_operators() {
                 affine_per_channel("affine_last_axis", 1, direction),
                 affine_per_channel("affine_short_inner", 9, direction)});
   }
+  all.push_back(qat_backward_on("tiny", Pattern::kTinyValues));
+  all.push_back(qat_backward_on("softmax", Pattern::kProbabilities));
   for (const hq_dtype format : {HQ_INT8, HQ_E4M3, HQ_E5M2, HQ_HIF8}) {
     all.push_back(rms_norm_quant(format));
   }

@@ -287,6 +287,14 @@ def qat_group_backward(g: Tensor, w: Tensor, scale: Tensor, offset: Tensor) -> O
     return torch.where(inside, g, 0), torch.where(scale > EPS, dscale, 0), doffset
 
 
+def quantize_rearranged(x: Tensor, block: Block) -> Outputs:
+    return quantize(x.contiguous().flatten(0, -2), block, "divide")
+
+
+def with_transpose(x: Tensor, quantized: Formula) -> Outputs:
+    return *quantized(x), *quantized(x.T.contiguous())
+
+
 def _all_formulas() -> dict[str, Formula]:
     """PyTorch has no HiFloat8, and cannot leave out rows by counts on the device."""
     found: dict[str, Formula] = {
@@ -307,6 +315,16 @@ def _all_formulas() -> dict[str, Formula]:
         "global_scale": global_scale,
         "quantize_1x128_scaled_mm": _in_columns,
     }
+    for name, block in {"row": None, "128x128": (128, 128)}.items():
+        found[f"quantize_{name}_transposed"] = partial(quantize_rearranged, block=block)
+    found["quantize_heads"] = partial(quantize_rearranged, block=None)
+    for name, one in {
+        "row": partial(quantize, block=None, rule="divide"),
+        "tensor": quantize_tensor,
+    }.items():
+        found[f"quantize_{name}_with_transpose"] = partial(with_transpose, quantized=one)
+    for weights in ("tiny", "softmax"):
+        found[f"qat_per_channel_backward_{weights}"] = qat_backward
     for name, then in SERVED.items():
         found[f"swiglu_{name}"] = partial(swiglu, then=then)
         if name in ("given", "row"):

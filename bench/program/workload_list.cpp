@@ -1,6 +1,7 @@
 #include "bench/program/workload_list.h"
 
 #include <array>
+#include <bit>
 #include <set>
 #include <string>
 #include <string_view>
@@ -70,6 +71,20 @@ class List {
     add(Group::kShortRows, "rms_norm*", HQ_BF16, with_columns(usual, 4096));
   }
 
+  // Powers of two, widths between them, and those of some models.
+  void add_widths(Shape usual) {
+    const auto values = static_cast<int64_t>(std::bit_floor<uint64_t>(usual.rows * usual.columns));
+    std::set<int64_t> widths{3,   6,   12,   24,    33,     48,      96,
+                             192, 576, 1001, 53248, 151936, 1 << 21, values};
+    for (int64_t width = 1; width <= 1 << 24; width *= width < 256 ? 2 : 4) widths.insert(width);
+    for (const char* name :
+         {"quantize_row_divide", "dequantize_row", "rms_norm_quant_int8", "affine_first_axis"}) {
+      for (const int64_t width : widths) {
+        if (width <= values) add(Group::kWidths, name, HQ_BF16, {values / width, width});
+      }
+    }
+  }
+
   void add_scaled(Group group, Shape shape, int64_t threads = 0) {
     for (const Operator& op : harness::operators()) {
       if (op.usage.scaled) add(group, {&op, HQ_BF16, shape, threads});
@@ -109,7 +124,7 @@ class List {
 }  // namespace
 
 const char* name_of(Group group) {
-  constexpr std::array kNames = {"memory", "dtypes",  "short_rows", "ragged",  "upstream",
+  constexpr std::array kNames = {"memory", "dtypes",  "short_rows", "ragged",  "widths", "upstream",
                                  "sizes",  "threads", "call",       "experts", "decode"};
   return kNames.at(static_cast<size_t>(group));
 }
@@ -126,6 +141,7 @@ std::vector<Entry> workload_list(Shape usual, int64_t all_threads) {
   List list;
   list.add_every_operator(Group::kMemory, usual, 0);
   list.add_variations(usual);
+  list.add_widths(usual);
   list.add_upstream();
   for (const int64_t rows :
        {int64_t{1}, int64_t{16}, int64_t{128}, int64_t{1024}, usual.rows, 10 * usual.rows}) {

@@ -12,6 +12,7 @@ enum class Group {
   kDtypes,     // The main ones from other dtypes,
   kShortRows,  // with short rows,
   kRagged,     // and with ragged edges.
+  kWidths,     // As many values, in rows from 1 to all of them.
   kUpstream,   // The shapes that other libraries test.
   kSizes,      // From one row to ten times the usual size.
   kThreads,    // On fewer than all threads.

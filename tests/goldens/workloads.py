@@ -43,6 +43,8 @@ BITS = splitmix64(np.arange(PERIOD, dtype=np.uint64))
 DRAWS = draws(BITS)
 VALUES = normal_values(BITS)
 ADDENDS = normal_values(splitmix64(BITS)) / 8
+TINY_VALUES = np.ldexp(VALUES, -100)
+PROBABILITIES = np.ldexp(abs(VALUES), -6 - draws(splitmix64(BITS))[0] % 128)
 
 
 def repeat(period, shape, dtype=None):
@@ -146,6 +148,30 @@ def whole_tensor_operators():
     yield "global_scale", of_values(lambda x: [formulas.global_scale(x)])
 
 
+def column_major(x):
+    return (x.view(x.shape[::-1]).T,)
+
+
+def queries(x):
+    head = largest_divisor(x.shape[1], 128)
+    return (values(x.dtype, (len(x), 3 * x.shape[1] // head, head)).chunk(3, 1)[0],)
+
+
+def with_transpose(x, block):
+    return [*formulas.quantize(x, block=block), *formulas.quantize(x.T.contiguous(), block=block)]
+
+
+def layout_operators():
+    def by(block):
+        return lambda x: formulas.quantize(x.contiguous(), block=block)
+
+    for name in ("128x128", "row"):
+        yield f"quantize_{name}_transposed", Operator(column_major, by(BLOCKS[name]))
+    for block in ("row", "tensor"):
+        yield f"quantize_{block}_with_transpose", of_values(with_transpose, block=block)
+    yield "quantize_heads", Operator(queries, by("row"))
+
+
 def dynamic_operators():
     for name, block in BLOCKS.items():
         for rule in ("divide", "multiply"):
@@ -161,6 +187,7 @@ def dynamic_operators():
             of_values(formulas.fp8_quant_blockwise, input_transpose=True, quant_method=method),
         )
     yield "encode", of_values(lambda x: [formulas.encode(x, "e4m3")])
+    yield from layout_operators()
     yield from whole_tensor_operators()
     yield from small_block_operators()
 
@@ -175,6 +202,13 @@ def both_passes(name, inputs, formula):
     yield (
         f"{name}_backward",
         Operator(lambda x: (x, *inputs(x)), lambda *tensors: list(formula(*tensors))[1:]),
+    )
+
+
+def qat_backward_on(weights):
+    return Operator(
+        lambda g: (g, repeat(weights, g.shape, g.dtype), scales((len(g), 1))),
+        lambda *tensors: list(static_formulas.qat_symmetric_per_channel(*tensors).values())[1:],
     )
 
 
@@ -231,6 +265,8 @@ def static_operators():
         lambda w: (w, scales((len(w), 1))),
         lambda *tensors: static_formulas.qat_symmetric_per_channel(*tensors).values(),
     )
+    yield "qat_per_channel_backward_tiny", qat_backward_on(TINY_VALUES)
+    yield "qat_per_channel_backward_softmax", qat_backward_on(PROBABILITIES)
     for size in (32, 128, 256):
         yield from qat_per_group(size)
     yield from both_passes("affine_per_tensor", lambda x: (x,), affine_per_tensor)
