@@ -39,7 +39,7 @@ TEST_P(RowLengths, ALongOneIsMeasuredInPiecesIfThereIsAWorkspace) {
     Trial trial(context,
                 with_quantize_workspace(quantize_case(x, options), options).with_row_gap(n++));
     check(trial);
-    EXPECT_EQ(trial.kernels().size(), 3);
+    EXPECT_TRUE(trial.kernels().at(0).starts_with("maximum")) << trial.kernels().at(0);
   }
 }
 

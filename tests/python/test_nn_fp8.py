@@ -94,9 +94,9 @@ def test_it_is_near_the_plain_layer_under_autocast(recipe, device):
 def test_it_saves_only_codes_and_reads_each_tensor_in_one_call(recipe, device):
     layer, saved = layer_of(recipe, device), []
     x, g = uneven(256, 272, device), uneven(256, 400, device)
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
-        with Recorder() as recorder:
-            passes(layer, layer, x, g)
+    hooks = torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t)
+    with hooks, Recorder() as recorder:
+        passes(layer, layer, x, g)
     assert sum(one.nbytes for one in saved) < 1.05 * (x.numel() + layer.weight.numel())
     casts = [str(name) for name, _ in recorder.calls if str(name).startswith("halquant.quantize")]
     assert casts == ["halquant.quantize_with_transpose.default"] * 3

@@ -139,6 +139,15 @@ def test_tensors_are_copied_only_if_unreadable(case, view, copies):
     assert ("aten::copy_" in {event.name for event in profile.function_events}) == copies
 
 
+@pytest.mark.parametrize("block", ["row", (1, 128), (128, 128), "tensor"], ids=str)
+def test_a_transposed_matrix_is_quantized_where_it_lies(block, device):
+    x = torch.randn(2, 300, 130, device=device).bfloat16().mT
+    with torch.autograd.profiler.profile() as profile:
+        found = halquant.quantize(x, "e4m3", block)
+    assert "aten::copy_" not in {event.name for event in profile.function_events}
+    assert_same_bytes(found, halquant.quantize(x.contiguous(), "e4m3", block))
+
+
 @pytest.mark.parametrize(("index", "copies"), [(np.s_[:, 1:], False), (np.s_[:, ::-1], True)])
 def test_arrays_are_copied_only_if_unreadable(index, copies):
     x = np.ones((256, 1024), ml_dtypes.bfloat16)[index]

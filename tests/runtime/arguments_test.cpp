@@ -121,8 +121,8 @@ TEST_P(Arguments, ElementsThatAreNotNeighbours) {
   refuses_each_operand(
       HQ_ERROR_LAYOUT,
       [](hq_tensor& tensor) {
-        tensor.strides[tensor.rank - 2] = 1;
-        tensor.strides[tensor.rank - 1] = tensor.sizes[tensor.rank - 2];
+        tensor.strides[tensor.rank - 2] = 2;
+        tensor.strides[tensor.rank - 1] = 2 * tensor.sizes[tensor.rank - 2];
       },
       [](const Operand& operand) { return !is_scales(operand) && operand.values.rows() > 1; });
 }

@@ -73,9 +73,10 @@ class CpuSchedule : public Schedule {
     cache_level_ = knobs_->get("cache_level", 2, {1, 2});
     lowering_.shuffles_are_cheap = choices.shuffles_are_cheap;
     lowering_.pairs_bytes = request.encodes_in_bytes;
-    // A column map's parameters have to be shuffled into pairs too.
-    lowering_.pairs_lanes = request.widens_bf16 &&
-                            (request.pattern != Pattern::kColumnMap || choices.shuffles_are_cheap);
+    // Parameters that vary by column have to be shuffled into pairs too.
+    const bool by_column =
+        request.pattern == Pattern::kColumnMap || request.pattern == Pattern::kShortRows;
+    lowering_.pairs_lanes = request.widens_bf16 && (!by_column || choices.shuffles_are_cheap);
     space_.width = max_width > 0 ? max_width : round_up(space_.width, lanes_);
   }
 

@@ -82,7 +82,7 @@ def product(
     dtype: torch.dtype,
     is_forward: bool,
 ) -> Tensor:
-    """`left @ right.T`. In the forward pass a GPU may add with fewer bits, as it does in serving."""
+    """`left @ right.T`. In the forward pass a GPU may add with fewer bits, as in serving."""
     casts = RECIPES[recipe]
     left_block, right_block = casts.input.block, (casts.weight if by_weight else casts.input).block
     if left.is_cpu:
