@@ -1,6 +1,8 @@
 # The Ascend targets. A generator of their own writes PTO-ISA source, which bisheng compiles for a
 # chip, or an ordinary compiler for a simulation. docs/ascend.md describes the options.
 
+include(GNUInstallDirs)
+
 set(HALQUANT_PTO_INCLUDE_DIR "" CACHE PATH
     "Holds Huawei's pto/pto-inst.hpp. If empty, simulations use the tests' model of it")
 set(HALQUANT_PTO_COMPILER "${CMAKE_CXX_COMPILER}" CACHE STRING "Compiles the simulated kernels")
@@ -50,8 +52,9 @@ function(halquant_ascend_compiler target)
   elseif(pto)
     # Tiles alias each other, and their integers wrap. With every instruction inlined, a kernel
     # would take ten seconds to compile.
-    set(command "${HALQUANT_PTO_COMPILER}" -std=c++20 -O1 -D__CPU_SIM -fno-strict-aliasing
-        -fwrapv -Dalways_inline=noinline -w -isystem "${pto}")
+    set(command "${HALQUANT_PTO_COMPILER}" -std=c++2b -O1 -D__CPU_SIM -fno-strict-aliasing
+        -fwrapv -Dalways_inline=noinline -w -isystem "${pto}" -D__STDCPP_BFLOAT16_T__
+        "-I${PROJECT_SOURCE_DIR}/tests/lowering/ascend/huawei")
   else()
     # A kernel only calls the model, which is optimised apart.
     set(model "${PROJECT_SOURCE_DIR}/tests/lowering/ascend/model")
@@ -79,23 +82,58 @@ function(halquant_compile_ascend target family sources)
     COMMENT "Compiling ${target}/${family}"
     VERBATIM)
   set(target_${target}_OBJECTS ${target_${target}_OBJECTS} "${stem}.o" PARENT_SCOPE)
-endfunction()
-
-# Gives the library of a target what its kernels call.
-function(halquant_link_ascend target)
-  if(NOT target_${target}_SIMULATED)
-    target_link_directories(halquant_${target} INTERFACE "${HALQUANT_CANN_DIR}/lib64")
-    target_link_libraries(halquant_${target} INTERFACE runtime ascendcl)
-    target_compile_definitions(halquant_kernels INTERFACE HALQUANT_WITH_CANN)
-    target_include_directories(halquant_kernels SYSTEM INTERFACE "${HALQUANT_CANN_DIR}/include")
-  elseif(NOT HALQUANT_PTO_INCLUDE_DIR)
-    target_link_libraries(halquant_${target} INTERFACE halquant_pto_model)
+  if(target STREQUAL "ascend_a2a3_sim" AND HALQUANT_PTO_INCLUDE_DIR)
+    halquant_check_device_headers("${stem}" ${sources} ${headers})
   endif()
 endfunction()
 
-add_library(halquant_pto_model STATIC EXCLUDE_FROM_ALL
-  "${PROJECT_SOURCE_DIR}/tests/lowering/ascend/model/core.cpp"
-  "${PROJECT_SOURCE_DIR}/tests/lowering/ascend/model/machine.cpp")
+# Has clang read STEM.cpp with PTO-ISA's real instructions, whose assertions know what A2/A3 takes.
+add_custom_target(halquant_check_device_headers)
+function(halquant_check_device_headers stem)
+  set(pto "${HALQUANT_PTO_INCLUDE_DIR}")
+  set(prelude "${PROJECT_SOURCE_DIR}/tests/lowering/ascend/huawei/device_headers.h")
+  cmake_path(GET stem FILENAME family)
+  add_custom_command(
+    OUTPUT "${stem}.checked"
+    COMMAND "${HALQUANT_PTO_COMPILER}" -std=c++23 -fsyntax-only -w -D__COSTMODEL -D__NPU_ARCH__=2201
+            -DPTO_COMM_NOT_SUPPORTED -D__STDCPP_BFLOAT16_T__
+            "-I${PROJECT_SOURCE_DIR}/tests/lowering/ascend/huawei" "-I${pto}/pto/costmodel/stubs"
+            "-I${pto}" "-I${PROJECT_SOURCE_DIR}/runtime/src"
+            -isystem "${HALQUANT_HALIDE_INCLUDE_DIR}" -include "${prelude}" "${stem}.cpp"
+    COMMAND "${CMAKE_COMMAND}" -E touch "${stem}.checked"
+    DEPENDS "${stem}.cpp" "${prelude}" ${ARGN}
+    COMMENT "Checking ${family} against the device headers"
+    VERBATIM)
+  target_sources(halquant_check_device_headers PRIVATE "${stem}.checked")
+endfunction()
+
+# Only bisheng's own link joins the device code of several objects and registers it. So, as in
+# PTO-ISA's device tests, a card's kernels are a shared library of their own.
+function(halquant_link_for_card target)
+  set(name halquant_kernels_${target_${target}_CHIP})
+  set(folder "${PROJECT_BINARY_DIR}/package")
+  add_custom_command(
+    OUTPUT "${folder}/lib${name}.so"
+    COMMAND "${HALQUANT_BISHENG}" --cce-fatobj-link -shared -fPIC -Wl,-soname,lib${name}.so
+            -o "${folder}/lib${name}.so" ${target_${target}_OBJECTS}
+            "-L${HALQUANT_CANN_DIR}/lib64" -lruntime
+    DEPENDS ${target_${target}_OBJECTS}
+    COMMENT "Linking the kernels of ${target}"
+    VERBATIM)
+  add_library(halquant_${target} INTERFACE "${folder}/lib${name}.so")
+  target_link_directories(halquant_${target} INTERFACE "$<BUILD_INTERFACE:${folder}>"
+    "$<INSTALL_INTERFACE:${CMAKE_INSTALL_LIBDIR}>" "${HALQUANT_CANN_DIR}/lib64")
+  target_link_libraries(halquant_${target} INTERFACE ${name} runtime ascendcl)
+  set_property(GLOBAL APPEND PROPERTY HALQUANT_CARD_LIBRARIES "${folder}/lib${name}.so")
+  target_compile_definitions(halquant_cann INTERFACE HALQUANT_WITH_CANN)
+  target_include_directories(halquant_cann SYSTEM INTERFACE "${HALQUANT_CANN_DIR}/include")
+endfunction()
+
+# For the sources that call AscendCL in a build for a card.
+add_library(halquant_cann INTERFACE)
+
+file(GLOB model_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/tests/lowering/ascend/model/*.cpp")
+add_library(halquant_pto_model STATIC EXCLUDE_FROM_ALL ${model_sources})
 target_include_directories(halquant_pto_model PUBLIC "${PROJECT_SOURCE_DIR}/tests/lowering/ascend/model")
 # Most of the suite's time goes into its loops, and it runs only where it is built.
 target_compile_options(halquant_pto_model PRIVATE -fno-strict-aliasing -fno-math-errno

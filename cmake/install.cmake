@@ -15,6 +15,16 @@ install(DIRECTORY runtime/include/halquant TYPE INCLUDE)
 install(TARGETS halquant_shared halquant_static EXPORT halquant
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 
+get_property(card_libraries GLOBAL PROPERTY HALQUANT_CARD_LIBRARIES)
+if(card_libraries)
+  install(FILES ${card_libraries} TYPE LIB)
+  set_property(TARGET halquant_shared PROPERTY INSTALL_RPATH $ORIGIN)
+  if(HALQUANT_BUILD_CLI)
+    file(RELATIVE_PATH lib_dir "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+    set_property(TARGET halquant_cli PROPERTY INSTALL_RPATH "$ORIGIN/${lib_dir}")
+  endif()
+endif()
+
 set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/halquant")
 install(EXPORT halquant NAMESPACE halquant:: FILE halquant-config.cmake DESTINATION "${config_dir}")
 write_basic_package_version_file(package/halquant-config-version.cmake

@@ -3,6 +3,12 @@
 set(HALQUANT_TUNED_DIR "${PROJECT_SOURCE_DIR}/generators/tuned" CACHE PATH
     "Holds a file of knobs for each tuned target; empty for the defaults alone")
 
+# A simulation runs the very source of its chip.
+function(halquant_tuned_path target)
+  string(REGEX REPLACE "_sim$" "" name ${target})
+  set(path "${HALQUANT_TUNED_DIR}/${name}.txt" PARENT_SCOPE)
+endfunction()
+
 # Sets tuned_TARGET_KERNEL for each line of the target's file, and lists them in tuned_TARGET.
 function(halquant_read_tuned target)
   if(NOT HALQUANT_TUNED_DIR)
@@ -10,7 +16,8 @@ function(halquant_read_tuned target)
   elseif(NOT IS_DIRECTORY "${HALQUANT_TUNED_DIR}")
     message(FATAL_ERROR "HALQUANT_TUNED_DIR is ${HALQUANT_TUNED_DIR}, which is not a folder.")
   endif()
-  file(GLOB path CONFIGURE_DEPENDS "${HALQUANT_TUNED_DIR}/${target}.txt")
+  halquant_tuned_path(${target})
+  file(GLOB path CONFIGURE_DEPENDS "${path}")
   if(NOT path)
     return()
   endif()
@@ -54,10 +61,11 @@ endfunction()
 
 function(halquant_check_tuned target table)
   file(STRINGS "${PROJECT_SOURCE_DIR}/generators/tuned/retired.txt" retired REGEX "^[^#]")
-  set(path "${HALQUANT_TUNED_DIR}/${target}.txt")
+  halquant_tuned_path(${target})
+  string(REGEX MATCHALL "HQ_KERNEL\\(${target}, [^\n]*" kernels "${table}")
   set(dropped "")
   foreach(kernel IN LISTS tuned_${target})
-    string(FIND "${table}" "HQ_UNTUNED(${target}, \"${kernel}\"" place)
+    string(FIND "${kernels}" "\"${kernel}\"" place)
     if(NOT place EQUAL -1)
       continue()
     endif()

@@ -5,8 +5,9 @@
 //
 // The first writes OUTPUT_STEM.o, and for CUDA OUTPUT_STEM.ptx. With HALQUANT_EMIT_LISTINGS in the
 // environment it also writes the lowered statement and the assembly, for reading. A program with a
-// source back end writes OUTPUT_STEM.cpp instead, for the parameter `chip`. With `list_knobs=true`
-// it only prints the knobs of the kernel's schedule.
+// source back end writes OUTPUT_STEM.cpp instead, for the parameter `chip`, or with
+// `report_cost=true` prints the kernel's modelled cost. With `list_knobs=true` it only prints the
+// schedule's knobs.
 #include <Halide.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -57,7 +58,8 @@ Halide::Internal::AbstractGeneratorPtr create(const std::string& name, const Hal
       Halide::Internal::GeneratorRegistry::create(name, Halide::GeneratorContext(target));
   if (!generator) throw std::runtime_error("no generator is named " + name);
   for (const auto& [parameter, value] : parameters) {
-    if (parameter != "chip") generator->set_generatorparam_value(parameter, value);
+    if (parameter == "chip" || parameter == "report_cost") continue;
+    generator->set_generatorparam_value(parameter, value);
   }
   return generator;
 }
@@ -91,6 +93,19 @@ void assemble_for_x86(const std::string& stem) {
   }
 }
 
+void write_source(const Halide::Internal::LoweredFunc& kernel, const std::string& stem,
+                  Parameters parameters) {
+  const hq::gen::SourceBackend& backend = *hq::gen::source_backend;
+  if (parameters.contains("report_cost")) {
+    const int block_width =
+        parameters["epilogue"] == "blocks" ? hq::kTileSide : std::stoi(parameters.at("max_width"));
+    std::cout << backend.report_cost(kernel, parameters.at("chip"), block_width) << '\n';
+    return;
+  }
+  const std::string source = backend.emit(kernel, parameters.at("chip"));
+  std::ofstream(stem + ".cpp") << source;
+}
+
 void compile(Words args) {
   const std::string& stem = args[2];
   // The runtime checks the arguments, and provides the little that a kernel calls.
@@ -112,9 +127,7 @@ void compile(Words args) {
   if (lists) files[OutputFileType::conceptual_stmt] = stem + ".stmt";
   Halide::Module module = generator->build_module(args[1]);
   if (hq::gen::source_backend != nullptr) {
-    const std::string source =
-        hq::gen::source_backend->emit(module.functions().back(), parameters.at("chip"));
-    std::ofstream(stem + ".cpp") << source;
+    write_source(module.functions().back(), stem, parameters);
     return;
   }
   if (target.has_feature(Halide::Target::CUDA)) {

@@ -35,7 +35,7 @@ target_compile_features(halquant INTERFACE cxx_std_20)
 # Only for the layout of halide_buffer_t: nothing of Halide is linked.
 target_include_directories(halquant SYSTEM PRIVATE "${HALQUANT_HALIDE_INCLUDE_DIR}")
 target_compile_definitions(halquant PRIVATE HALQUANT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(halquant PRIVATE halquant_kernels Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(halquant PRIVATE halquant_kernels halquant_cann Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(halquant PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 # objcopy cannot make a unique symbol local, which cmake/libraries.cmake needs.
 target_compile_options(halquant PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)

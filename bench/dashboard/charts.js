@@ -259,6 +259,20 @@ function listFigures(rows) {
   table("figures", ["workload", "copy", ...names, ...(withHost ? ["host time, cached"] : [])], lines);
 }
 
+function listModelled(dtype) {
+  const lines = Object.entries(JSON.parse(element("modelled").textContent))
+    .filter(([kernel]) => dtype === "all" || kernel.split("_").includes(dtype))
+    .map(([kernel, cost]) => [
+      kernel,
+      cost.tile.join("x"),
+      cost.vector_instructions.toFixed(0),
+      cost.bytes_moved.toLocaleString("en"),
+      (cost.buffer_bytes / 1024).toFixed(0),
+      cost.cycles.toFixed(2),
+    ]);
+  table("ascend", ["kernel", "tile", "vector instructions", "bytes moved", "buffer, KiB of 184", "modelled cycles"], lines);
+}
+
 // The choice survives if it is still offered. `none` names the choice of nothing.
 function offer(id, names, none, preferred) {
   const select = element(id);
@@ -293,6 +307,7 @@ function update() {
   drawTuned(rows.filter(inGroup));
   drawChange(rows, inGroup, baseline);
   listFigures(rows.filter(inGroup));
+  listModelled(element("dtype").value);
 }
 
 document.querySelector("form").addEventListener("change", update);

@@ -5,7 +5,7 @@ import re
 from importlib import metadata
 from pathlib import Path
 
-from bench import engines
+from bench import ascend_costs, engines
 from bench.results import Run
 
 HERE = Path(__file__).parent
@@ -25,6 +25,7 @@ def render(runs: list[Run]) -> str:
     parts = {
         "@RUNS@": _embedded(list(map(engines.with_engines, runs))),
         "@ENGINES@": _embedded(engines.RECORD | {"name": engines.ENGINES}),
+        "@ASCEND@": _embedded(ascend_costs.load()),
         "@PLOTLY@": Path(str(plotly)).read_text(encoding="utf-8"),
         "@CHARTS@": (HERE / "charts.js").read_text(encoding="utf-8"),
     }

@@ -1,4 +1,4 @@
-// The CPU or a GPU, as a benchmark drives it. A failure throws.
+// The CPU, a GPU or an Ascend card, as a benchmark drives it. A failure throws.
 #pragma once
 
 #include <halquant/halquant.hpp>
@@ -49,11 +49,13 @@ class Device {
 
 std::unique_ptr<Device> open_cpu();
 std::unique_ptr<Device> open_cuda(hq_device device);
+std::unique_ptr<Device> open_ascend(hq_device device);
 
 // The device of the target that HALQUANT_TARGET names, if it is set. Throws if it cannot run.
 std::optional<hq_device> forced_device();
 
-// The forced device alone; otherwise the CPU and, if there is one, the first GPU.
+// The forced device alone; otherwise the CPU, the first GPU and the first card, as far as they can
+// run a target. Throws if none can.
 std::vector<std::unique_ptr<Device>> open_devices();
 
 }  // namespace harness

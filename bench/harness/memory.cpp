@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <new>
 
+#include "bench/harness/ascend.h"
 #include "bench/harness/cuda.h"
 
 namespace harness {
@@ -35,11 +36,22 @@ void free_cuda(std::byte* memory) {
   release(memory);
 }
 
-void copy(hq_device device, void* to, const void* from, size_t bytes) {
+std::unique_ptr<std::byte, void (*)(std::byte*)> allocate(hq_device device, size_t bytes) {
+  if (device.type == HQ_CPU) return {allocate_host(bytes), free_host};
+  if (device.type == HQ_CUDA) return {allocate_cuda(device, bytes), free_cuda};
+  ascend::use(device);
+  return {ascend::allocate(bytes), ascend::release};
+}
+
+void copy(hq_device device, void* to, const void* from, size_t bytes, ascend::Direction direction) {
   if (bytes == 0) return;
   if (device.type == HQ_CPU) {
     std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
     return;
+  }
+  if (device.type == HQ_ASCEND) {
+    ascend::use(device);
+    return ascend::copy(to, from, bytes, direction);
   }
   static const cuda::Entry<void*, const void*, size_t> device_copy{"cuMemcpy"};
   cuda::synchronize(device);
@@ -50,17 +62,14 @@ void copy(hq_device device, void* to, const void* from, size_t bytes) {
 }  // namespace
 
 Memory::Memory(hq_device device, size_t bytes)
-    : data_(device.type == HQ_CPU ? allocate_host(std::max<size_t>(bytes, 1))
-                                  : allocate_cuda(device, std::max<size_t>(bytes, 1)),
-            device.type == HQ_CPU ? free_host : free_cuda),
-      size_(bytes) {}
+    : data_(allocate(device, std::max<size_t>(bytes, 1))), size_(bytes) {}
 
 void upload(hq_device device, void* to, std::span<const std::byte> from) {
-  copy(device, to, from.data(), from.size());
+  copy(device, to, from.data(), from.size(), ascend::Direction::kToCard);
 }
 
 void download(hq_device device, std::span<std::byte> to, const void* from) {
-  copy(device, to.data(), from, to.size());
+  copy(device, to.data(), from, to.size(), ascend::Direction::kFromCard);
 }
 
 }  // namespace harness

@@ -1,4 +1,4 @@
-// Memory on the CPU or a GPU, behind one interface. A failure throws.
+// Memory on any device, behind one interface. A failure throws.
 #pragma once
 
 #include <halquant/halquant.h>

@@ -23,7 +23,8 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/tune",
         description=__doc__,
-        epilog="`scripts/tune autoschedulers` races Halide's autoschedulers instead.",
+        epilog="`scripts/tune ascend` chooses Ascend's tiles by a model instead, and "
+        "`scripts/tune autoschedulers` races Halide's autoschedulers.",
     )
     add = parser.add_argument
     add("step", nargs="?", choices=["build", "time", "write"], help="one step, in place of all")

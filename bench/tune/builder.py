@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from bench.common import Failure
 from bench.tune import search
+from bench.tune.generator import Generators, output_of
 from bench.tune.tuned_file import TASKS, format_settings, parse_settings
 from bench.tune.work import Plan, Work
 
@@ -23,33 +23,19 @@ def _digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
 
 
-def _run(command: list[str]) -> str:
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
-    except subprocess.TimeoutExpired:
-        raise Failure(f"{command[0]} did not finish") from None
-    if done.returncode != 0:
-        raise Failure(done.stderr.strip()[:300] or f"{command[0]} ended with {done.returncode}")
-    return done.stdout
-
-
 class Builder:
     def __init__(self, build: Path, work: Work, present: dict[str, str], left: list[str]) -> None:
         """`present` is the tuned file, and `left` names the knobs that are not to be searched."""
         self._build, self._work, self._present, self._left = build, work, present, left
-        lines = (build / "kernels/commands.tsv").read_text().splitlines()
-        rows = [line.split("\t") for line in lines]
-        self.commands = {kernel: rest for target, kernel, *rest in rows if target == work.target}
-        if not self.commands:
-            known = ", ".join(dict.fromkeys(row[0] for row in rows))
-            raise Failure(f"{work.target} cannot be tuned; this build has {known}")
+        self._generators = Generators(build, work.target)
+        self.commands = self._generators.commands
 
     def copy_program(self) -> None:
         """With Google Benchmark's library, which the other machine may lack."""
         program = self._build / "bin/halquant_bench"
         self._work.folder.mkdir(parents=True, exist_ok=True)
-        _run(["strip", "-o", str(self._work.program), str(program)])
-        for library in re.findall(r"=> (\S*/libbenchmark\S*)", _run(["ldd", str(program)])):
+        output_of(["strip", "-o", str(self._work.program), str(program)])
+        for library in re.findall(r"=> (\S*/libbenchmark\S*)", output_of(["ldd", str(program)])):
             shutil.copy(library, self._work.folder)
 
     def build_next(self, kernel: str) -> int:
@@ -74,16 +60,11 @@ class Builder:
         self._work.save_plans()
         return len(wanted)
 
-    def _command(self, kernel: str, stem: str, *parameters: str) -> list[str]:
-        program, operator, *rest = self.commands[kernel]
-        return [program, operator, "candidate", stem, *rest, *parameters]
-
     def _plan(self, kernel: str) -> Plan:
         program, *arguments = self.commands[kernel]
         generator = " ".join([_digest(Path(program)), *arguments])
         if kernel not in self._work.plans:
-            lines = _run(self._command(kernel, "unused", "list_knobs=true")).splitlines()
-            knobs = {name: list(map(int, values)) for name, *values in map(str.split, lines)}
+            knobs = self._generators.knobs(kernel)
             if not self._work.target.startswith("cuda"):
                 knobs[TASKS] = TASK_CHOICES
             knobs |= {name: knobs[name][:1] for name in self._left if name in knobs}
@@ -101,8 +82,8 @@ class Builder:
         with tempfile.TemporaryDirectory(dir=self._work.folder) as scratch:
             stem = f"{scratch}/candidate"
             try:
-                _run(self._command(kernel, stem, f"knobs={format_settings(knobs)}"))
-                _run(["cc", "-shared", "-s", "-o", f"{stem}.so", f"{stem}.o", "-lm"])
+                self._generators.run(kernel, f"knobs={format_settings(knobs)}", stem=stem)
+                output_of(["cc", "-shared", "-s", "-o", f"{stem}.so", f"{stem}.o", "-lm"])
             except Failure as failure:
                 return failure
             name = f"{_digest(Path(f'{stem}.o'))}.so"

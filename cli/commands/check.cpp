@@ -26,7 +26,7 @@ class Checker {
     for (const Workload& workload : harness::every_operator(HQ_BF16, harness::kLargeShape)) {
       const bool right = check(runner, workload);
       const harness::Measurement time = runner.measure(workload, kEffort);
-      std::printf("%-29s %-5s %-10s %-10s %9.3f %7.1f %7.0f%%  %s\n", workload.op->name.c_str(),
+      std::printf("%-31s %-5s %-10s %-11s %9.3f %7.1f %7.0f%%  %s\n", workload.op->name.c_str(),
                   hq_dtype_name(workload.dtype), workload.shape.name().c_str(),
                   runner.target().c_str(), time.seconds() * 1e3, time.gigabytes_per_second(),
                   100 * time.share_of_copy(), right ? "ok" : "WRONG");
@@ -72,11 +72,11 @@ class Checker {
 }  // namespace
 
 void run_check() {
-  chosen_device();  // a bad HALQUANT_TARGET fails here, before any of the table
-  std::printf("%-29s %-5s %-10s %-10s %9s %7s %8s  %s\n", "operator", "dtype", "shape", "target",
+  auto devices = failing_for_the_target(harness::open_devices);
+  std::printf("%-31s %-5s %-10s %-11s %9s %7s %8s  %s\n", "operator", "dtype", "shape", "target",
               "ms", "GB/s", "of copy", "result");
   Checker checker;
-  for (auto& device : harness::open_devices()) {
+  for (auto& device : devices) {
     Runner runner(std::move(device));
     checker.check_and_time(runner);
     checker.check_ragged(runner);

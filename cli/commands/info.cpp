@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <string>
 
+#include "bench/harness/ascend.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/target.h"
 
@@ -13,6 +14,10 @@ std::string availability(const std::string& target) {
   halquant::Context context;
   context.target = target.c_str();
   halquant::throw_if_failed(hq_target_device_type(context.target, &context.device.type));
+  if (context.device.type == HQ_ASCEND) {
+    if (!harness::ascend::has_card()) return "unavailable: AscendCL finds no card";
+    harness::ascend::use(context.device);
+  }
   const char* chosen = nullptr;
   if (hq_context_target(&context, &chosen) == HQ_OK) return "available";
   return std::string("unavailable: ") + hq_last_error();

@@ -28,15 +28,15 @@ Expr Codecs::decode(hq_dtype dtype, const Expr& bits) const {
     case HQ_F16:
       return decode_f16(bits, hardware_);
     case HQ_BF16:
-      return decode_bf16(bits);
+      return decode_bf16(bits, hardware_);
     case HQ_E4M3:
       return hardware_.fp8 ? decode_f16(convert(Conversion::kE4m3ToF16, bits), hardware_)
                            : decode_f16(e4m3_to_scaled_f16(bits), hardware_) * 256.F;
     case HQ_E5M2:
       return decode_f16(cast<uint16_t>(bits) << 8, hardware_);
     case HQ_HIF8:
-      return decode_bf16(hardware_.hif8 ? convert(Conversion::kHif8ToBf16, bits)
-                                        : hif8_to_bf16(bits));
+      return decode_bf16(
+          hardware_.hif8 ? convert(Conversion::kHif8ToBf16, bits) : hif8_to_bf16(bits), hardware_);
     case HQ_E8M0:
       return decode_e8m0(bits);
     case HQ_E2M1X2:
@@ -75,9 +75,11 @@ Expr Codecs::encode(hq_dtype dtype, const Expr& value, const Expr& value_is_nan)
     case HQ_F32:
       return to_bits(value);
     case HQ_F16:
+      if (hardware_.tile_conversions) return convert(TileConversion::kF32ToF16, value);
       return hardware_.f16 ? reinterpret<uint16_t>(cast(Halide::Float(16), value))
                            : in_software(kF16);
     case HQ_BF16:
+      if (hardware_.tile_conversions) return convert(TileConversion::kF32ToBf16, value);
       return hardware_.bf16 ? convert(Conversion::kF32ToBf16, value)
                             : select(value_is_nan, u16(0x7FC0), encode_bf16(value));
     case HQ_E4M3:

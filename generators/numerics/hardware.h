@@ -14,11 +14,12 @@ struct Hardware {
   bool multiply_add = false;  // Used only where the product is exact.
   bool fused = false;         // One for any product, which only SiLU uses.
   bool fast_division = false;
-  bool pairs = false;            // Sums and products of two f16 or bf16 at once.
-  bool maskless = false;         // There are no mask registers, so a select is a blend.
-  bool slow_selects = false;     // And a blend is not one step.
-  bool wide_lanes = false;       // Arithmetic in 16 bits is no cheaper than in 32.
-  bool any_nan_payload = false;  // Arithmetic may make a NaN with any bits set.
+  bool pairs = false;             // Sums and products of two f16 or bf16 at once.
+  bool maskless = false;          // There are no mask registers, so a select is a blend.
+  bool slow_selects = false;      // And a blend is not one step.
+  bool wide_lanes = false;        // Arithmetic in 16 bits is no cheaper than in 32.
+  bool tile_conversions = false;  // Between f32 and the types of 16 bits.
+  bool any_nan_payload = false;   // Arithmetic may make a NaN with any bits set.
 };
 
 }  // namespace hq::gen

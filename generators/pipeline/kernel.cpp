@@ -25,7 +25,7 @@ class LastPass : public Halide::Internal::IRMutator {
 }  // namespace
 
 Codecs Kernel::codecs() const {
-  if (source_backend != nullptr) return Codecs({.wide_lanes = true, .any_nan_payload = true});
+  if (source_backend != nullptr) return Codecs({.tile_conversions = true, .any_nan_payload = true});
   if (on_cuda()) {
     return Codecs({.f16 = true,
                    .bf16 = true,

@@ -6,7 +6,7 @@ import shlex
 import pytest
 from running import ROOT, VERSION_1, script
 
-from bench import engines, results
+from bench import ascend_costs, engines, results
 from bench.common import Failure
 from bench.dashboard import tables
 from bench.dashboard.browser import offline_browser
@@ -168,6 +168,27 @@ def test_the_tables_of_experts_and_of_speedups():
     assert table_of("speedups", run) == [
         "| quantize_row_divide | 16384x4096 bf16 | 59.6 | 90 | 119 | 2.0 |"
     ]
+
+
+def test_the_sweep_of_widths_shows_a_cliff(show):
+    run = results.load(OLD)
+    like, shares = run["rows"][0], {8: 0.5, 33: 0.125, 4096: 1}
+    for width, share in shares.items():
+        row = like | {"group": "widths", "shape": [2**20 // width, width], "copy_seconds": share}
+        run["rows"].append(row | {"contenders": {"halquant": {"seconds": 1}}})
+    [line] = traces(show(run), "widths")
+    assert dict(zip(line["x"], line["y"], strict=True)) == shares
+
+
+def test_ascends_costs_are_shown_as_a_model(show):
+    page = show(results.load(OLD))
+    costs = ascend_costs.load()
+    assert {line[0]: line[-1] for line in lines(page, "ascend")}.keys() == costs.keys()
+    assert page.locator("h2", has_text="a model, not a measurement").count() == 1
+    page.select_option("#dtype", "f32")
+    cycles = {line[0]: float(line[-1]) for line in lines(page, "ascend")}
+    expected = {name: cost["cycles"] for name, cost in costs.items() if "_f32_" in name}
+    assert cycles == pytest.approx(expected, abs=0.0051)
 
 
 def test_names_from_the_files_stay_text(show):

@@ -3,45 +3,43 @@
 #include <utility>
 
 #include "lowering/common/markers.h"
+#include "numerics/bits.h"
 
 namespace hq::gen::ascend {
 namespace {
 
-using Halide::cast;
-using Halide::reinterpret;
 using ir::Call;
-
-const Type kUnsignedLane = Halide::UInt(32);
 
 // A scalar as a lane holds it.
 Expr in_lane(const Expr& scalar) {
-  if (scalar.type().is_float()) return scalar;
-  if (const auto bits = ir::as_const_uint(scalar)) return static_cast<int32_t>(*bits);
-  return scalar.type() == kUnsignedLane ? reinterpret(kIntLane, scalar) : cast(kIntLane, scalar);
+  const Type lane = lane_type(scalar.type());
+  const Expr held =
+      scalar.type().bits() == lane.bits() ? reinterpret(lane, scalar) : cast(lane, scalar);
+  return scalar.type() == lane ? scalar : ir::simplify(held);
 }
 
-// The same value from operations that the chips have. Undefined if this is not such a call.
-Expr in_simpler_terms(const Call& call) {
-  if (call.is_strict_float_intrinsic()) return ir::unstrictify_float(&call);
-  if (call.args.empty()) return {};
-  const Expr& first = call.args[0];
-  if (call.name == "is_nan_f32") return ir::NE::make(first, first);
-  if (call.is_intrinsic(Call::abs) && first.type().is_float()) {
-    return reinterpret(call.type, reinterpret(kIntLane, first) & kIntLane.max());
-  }
-  if (!first.type().is_int_or_uint()) return {};
-  const Expr left = cast(kIntLane, first);
-  const Expr right = cast(kIntLane, call.args.back());
-  if (call.is_intrinsic(Call::bitwise_xor)) return cast(call.type, (left | right) - (left & right));
-  if (call.is_intrinsic(Call::bitwise_not)) return cast(call.type, -1 - left);
-  if (call.is_intrinsic(Call::saturating_sub) && call.type.is_uint() && call.type.bits() < 32) {
-    return cast(call.type, max(left - right, 0));
-  }
-  if (call.is_intrinsic(Call::rounding_halving_add) && call.type.bits() < 32) {
-    return cast(call.type, (left + right + 1) / 2);
-  }
-  return {};
+// Flipping the top bit turns the order of unsigned numbers into that of signed ones.
+Expr flipped(const Expr& value) {
+  const Type type = value.type();
+  const Expr result = reinterpret(Halide::Int(type.bits()),
+                                  value + ir::make_const(type, uint64_t{1} << (type.bits() - 1)));
+  return ir::is_const(value) ? ir::simplify(result) : result;
 }
+
+Code mirrored(Code comparison) {
+  using enum Code;
+  return comparison == kLess ? kGreater : comparison == kLessOrEqual ? kGreaterOrEqual : comparison;
+}
+
+// The type of 16 bits on one side of a conversion.
+Type narrow_side(TileConversion conversion) {
+  using enum TileConversion;
+  if (conversion == kF32ToInt16) return kShortLane;
+  return conversion == kF16ToF32 || conversion == kF32ToF16 ? Halide::Float(16)
+                                                            : Halide::BFloat(16);
+}
+
+bool has_both_axes(Shape shape) { return shape.rows > 1 && shape.columns > 1; }
 
 }  // namespace
 
@@ -55,15 +53,14 @@ Tile Arithmetic::compute(const Expr& expr, Shape shape) {
   const Shape from = shape_of(expr);
   if (from == shape) return own(expr);
   if (type.is_bool()) {
-    const Tile ones = compute(ir::Select::make(expr, 1, 0), shape);
-    return builder_.compare(Code::kEqual, ones, fill(1, shape));
+    return builder_.compare(Code::kEqual, compute(select(expr, 1, 0), shape), 1);
   }
-  const Tile source = own(expr).shaped(from.rows, from.columns);
   if (from.columns > 1) {
-    return builder_.compute(Code::kColumnExpand, source.type, shape.rows, shape.columns, {source});
+    return builder_.compute(Code::kColumnExpand, lane_type(type), shape.rows, shape.columns,
+                            {own(expr)});
   }
-  return builder_.compute(Code::kRowExpand, source.type, from.rows, shape.count() / from.rows,
-                          {source});
+  if (!has_both_axes(shape)) return as_column(expr, shape.count());
+  return builder_.spread(as_column(expr, shape.rows), shape.columns);
 }
 
 void Arithmetic::branch(const Expr& condition, const std::function<void()>& if_true,
@@ -72,6 +69,7 @@ void Arithmetic::branch(const Expr& condition, const std::function<void()>& if_t
   const auto forgetting = [this, before = computed_](const std::function<void()>& build) {
     if (build) build();
     computed_ = before;
+    memory_.forget();
   };
   builder_.branch(condition, [&] { forgetting(if_true); }, [&] { forgetting(if_false); });
 }
@@ -81,6 +79,12 @@ Tile Arithmetic::own(const Expr& expr) {
   Tile tile = lower(expr);
   computed_.emplace(expr, tile);
   return tile;
+}
+
+// For a value that does not change along a row.
+Tile Arithmetic::as_column(const Expr& expr, int rows) {
+  const Tile tile = own(expr);
+  return tile.count() == rows ? tile : builder_.repeat(tile, rows);
 }
 
 Tile Arithmetic::lower(const Expr& expr) {
@@ -100,6 +104,7 @@ Tile Arithmetic::lower(const Expr& expr) {
     return memory_.read(load->name, load->index, shape);
   }
   if (const auto* op = expr.as<Call>()) return lower_call(expr, *op);
+  if (const auto* op = expr.as<ir::Select>()) return lower_select(expr, *op);
   if (const auto* op = expr.as<ir::Cast>()) return lower_cast(expr, op->value);
   if (const auto* op = expr.as<ir::Reinterpret>()) {
     if (op->type.bits() < 32) return lower_cast(expr, op->value);
@@ -107,49 +112,41 @@ Tile Arithmetic::lower(const Expr& expr) {
   }
 
   if (const auto* op = expr.as<ir::Add>()) {
-    const Tile sum = binary(kAdd, expr, op->a, op->b);
-    return wrap(sum, op->type, range_of(op->a) + range_of(op->b));
+    return wrap(binary(kAdd, expr, op->a, op->b), op->type, ranges_.of(op->a) + ranges_.of(op->b));
   }
   if (const auto* op = expr.as<ir::Sub>()) {
-    const Tile difference = binary(kSub, expr, op->a, op->b);
-    return wrap(difference, op->type, range_of(op->a) - range_of(op->b));
+    return wrap(binary(kSub, expr, op->a, op->b), op->type, ranges_.of(op->a) - ranges_.of(op->b));
   }
   if (const auto* op = expr.as<ir::Mul>()) {
+    // A product takes half the time of a shift, but nothing says how it overflows.
+    const ir::ConstantInterval range = ranges_.of(op->a) * ranges_.of(op->b);
     const std::optional<int> bits = power_of_two(op->b);
-    const Tile product =
-        bits ? shift(kShiftLeft, expr, op->a, *bits) : binary(kMul, expr, op->a, op->b);
-    return wrap(product, op->type, range_of(op->a) * range_of(op->b));
+    const bool shifts = bits && !lane_type(op->type).can_represent(range);
+    return wrap(shifts ? shift(kShiftLeft, op->a, *bits) : binary(kMul, expr, op->a, op->b),
+                op->type, range);
   }
   if (const auto* op = expr.as<ir::Div>()) {
     if (op->type.is_float()) return binary(kDiv, expr, op->a, op->b);
-    if (const auto bits = power_of_two(op->b)) return shift(kShiftRight, expr, op->a, *bits);
+    if (const auto bits = power_of_two(op->b)) return shift(kShiftRight, op->a, *bits);
     refuse("a tile of integers can be divided only by a constant power of two", expr);
   }
   if (const auto* op = expr.as<ir::Mod>(); op != nullptr && power_of_two(op->b)) {
     return binary(kAnd, expr, op->a, ir::simplify(op->b - 1));
   }
-  if (expr.type() != kUnsignedLane) {
-    if (const auto* op = expr.as<ir::Min>()) return binary(kMin, expr, op->a, op->b);
-    if (const auto* op = expr.as<ir::Max>()) return binary(kMax, expr, op->a, op->b);
-  }
+  if (const auto* op = expr.as<ir::Min>()) return extreme(kMin, expr, op->a, op->b);
+  if (const auto* op = expr.as<ir::Max>()) return extreme(kMax, expr, op->a, op->b);
 
   if (const auto* op = expr.as<ir::EQ>()) return compare(kEqual, expr, op->a, op->b);
   if (const auto* op = expr.as<ir::NE>()) return compare(kNotEqual, expr, op->a, op->b);
   if (const auto* op = expr.as<ir::LT>()) return compare(kLess, expr, op->a, op->b);
   if (const auto* op = expr.as<ir::LE>()) return compare(kLessOrEqual, expr, op->a, op->b);
   if (const auto* op = expr.as<ir::Not>()) return builder_.invert_mask(part(op->a));
-  if (const auto* op = expr.as<ir::And>()) return binary(kAnd, expr, op->a, op->b);
-  if (const auto* op = expr.as<ir::Or>()) return binary(kOr, expr, op->a, op->b);
-  if (const auto* op = expr.as<ir::Select>()) {
-    if (op->type.is_bool()) {
-      return part((op->condition && op->true_value) || (!op->condition && op->false_value));
-    }
-    // A scalar is spread last, so that it does not take up room while the other side is computed.
-    if (lanes_.is_scalar(op->true_value) && !lanes_.is_scalar(op->false_value))
-      own(op->false_value);
-    return builder_.compute(kSelect,
-                            {part(op->condition), part(op->true_value), part(op->false_value)});
-  }
+  const auto masks = [&](Code code, const Expr& left, const Expr& right) {
+    const Tile first = part(left);
+    return builder_.combine_masks(code, first, part(right));
+  };
+  if (const auto* op = expr.as<ir::And>()) return masks(kAnd, op->a, op->b);
+  if (const auto* op = expr.as<ir::Or>()) return masks(kOr, op->a, op->b);
   refuse("no tile instruction computes this", expr);
 }
 
@@ -158,11 +155,14 @@ Tile Arithmetic::lower_cast(const Expr& expr, const Expr& value) {
   const Type to = expr.type();
   const Shape shape = shape_of(expr);
   if (from.is_bool()) return compute(select(value, ir::make_one(to), ir::make_zero(to)), shape);
-  if (from.is_float() || to.is_bool() || (to.is_float() && from == kUnsignedLane)) {
+  if (from.is_float() || to.is_bool() || (to.is_float() && from == Halide::UInt(32))) {
     refuse("no tile instruction makes this cast", expr);
   }
-  const Tile tile = compute(value, shape);
-  return to.is_float() ? builder_.convert(kFloatLane, tile) : wrap(tile, to, range_of(value));
+  Tile tile = compute(value, shape);
+  if (from.bits() < to.bits() && looks_negative(value)) {
+    tile = combine(Code::kAnd, builder_.convert(kIntLane, tile), 0xFFFF, shape);
+  }
+  return wrap(builder_.convert(lane_type(to), tile), to, ranges_.of(value));
 }
 
 Tile Arithmetic::lower_call(const Expr& expr, const Call& call) {
@@ -173,37 +173,75 @@ Tile Arithmetic::lower_call(const Expr& expr, const Call& call) {
   if (const std::optional<MaskedLoad> input = as_masked_load(expr, kLoadNibbleIf)) {
     return memory_.load_nibbles(*input, shape);
   }
-  if (call.name == kUniformSelect) {
-    const Tile result = builder_.program().new_tile(lane_type(call.type), 1, shape.count());
-    const auto take = [&](const Expr& side) {
-      builder_.add({Code::kMove, result, {compute(side, shape)}});
-    };
-    branch(call.args[0], [&] { take(call.args[1]); }, [&] { take(call.args[2]); });
-    return result;
+  if (call.name == kUniformSelect) return choose(call.args[0], call.args[1], call.args[2], shape);
+  if (call.name == kConvertTile) {
+    const Type narrow =
+        narrow_side(static_cast<TileConversion>(ir::as_const_int(call.args[0]).value_or(0)));
+    const Tile source = compute(call.args[1], shape);
+    return call.type.is_float() ? builder_.convert(kFloatLane, source.as(narrow))
+                                : builder_.convert(narrow, source).as(kShortLane);
   }
   if (call.name == "sqrt_f32") return builder_.compute(Code::kSqrt, {compute(call.args[0], shape)});
   if (call.is_intrinsic({Call::bitwise_and, Call::bitwise_or})) {
     const Code code = call.is_intrinsic(Call::bitwise_and) ? Code::kAnd : Code::kOr;
-    Tile tile = binary(code, expr, call.args[0], call.args[1]);
-    // Halide knows no bounds for these, which would cost a wrap() after most of what follows.
-    const ir::ConstantInterval left = range_of(call.args[0]);
-    const ir::ConstantInterval right = range_of(call.args[1]);
-    if (left >= 0 && right >= 0 && left.is_bounded() && right.is_bounded()) {
-      const int64_t most =
-          code == Code::kAnd ? std::min(left.max, right.max) : left.max + right.max;
-      if (call.type.can_represent(most)) ranges_[expr] = {0, most};
-    }
-    return tile;
+    return binary(code, expr, call.args[0], call.args[1]);
   }
   if (call.is_intrinsic(Call::abs) && call.args[0].type().is_int()) {
     const Tile lanes = compute(call.args[0], shape);
-    return builder_.compute(Code::kMax, {lanes, builder_.compute(Code::kMul, {lanes}, -1)});
+    const Tile zeros = builder_.fill(lanes.count(), ir::make_zero(lanes.type));
+    return builder_.compute(Code::kMax, {lanes, builder_.compute(Code::kSub, {zeros, lanes})});
   }
   const Expr simpler = in_simpler_terms(call);
   if (!simpler.defined()) refuse("no tile instruction computes " + call.name, expr);
-  Tile tile = compute(simpler, shape);
-  ranges_[expr] = range_of(simpler);
-  return tile;
+  return compute(simpler, shape);
+}
+
+Tile Arithmetic::lower_select(const Expr& expr, const ir::Select& choice) {
+  const Shape shape = shape_of(expr);
+  const Expr& condition = choice.condition;
+  if (choice.type.is_bool()) {
+    return compute((condition && choice.true_value) || (!condition && choice.false_value), shape);
+  }
+  // What comes before a branch is still known after it, but the scalar unit is slow to read the
+  // side that is not chosen. And a side that has to be spread waits, so as not to take up room.
+  const bool is_uniform = lanes_.is_scalar(condition);
+  for (const Expr& side : {choice.true_value, choice.false_value}) {
+    const bool is_gathered = is_uniform && !has_both_axes(shape) && has_input_load(side);
+    if (!lanes_.is_scalar(side) && !is_gathered) own(side);
+  }
+  if (is_uniform) return choose(condition, choice.true_value, choice.false_value, shape);
+
+  // To replace whole rows, their bits are multiplied by 0, and the new ones added.
+  const auto is_by_row = [&](const Expr& part) { return shape_of(part).columns == 1; };
+  if (has_both_axes(shape) && is_by_row(condition) &&
+      is_by_row(choice.true_value) != is_by_row(choice.false_value)) {
+    const bool if_true = is_by_row(choice.true_value);
+    const Type bits = Halide::Int(lane_type(choice.type).bits());
+    const auto of_rows = [&](const Expr& replaced, const Expr& kept) {
+      return if_true ? select(condition, replaced, kept) : select(condition, kept, replaced);
+    };
+    const Expr zero = ir::make_zero(bits);
+    const Expr& other = if_true ? choice.true_value : choice.false_value;
+    Tile tile = compute(if_true ? choice.false_value : choice.true_value, shape).as(bits);
+    tile = combine(Code::kMul, tile, of_rows(zero, ir::make_one(bits)), shape);
+    if (other.type().is_float()) {
+      tile = combine(Code::kAdd, tile, of_rows(reinterpret(bits, other), zero), shape);
+    } else if (!ir::is_const_zero(other)) {
+      tile = combine(Code::kAdd, tile, of_rows(cast(bits, other), zero), shape);
+    }
+    return tile.as(lane_type(choice.type));
+  }
+  return builder_.compute(Code::kSelect,
+                          {compute(condition, shape), compute(choice.true_value, shape),
+                           compute(choice.false_value, shape)});
+}
+
+Tile Arithmetic::choose(const Expr& condition, const Expr& if_true, const Expr& if_false,
+                        Shape shape) {
+  const Tile result = builder_.program().new_tile(lane_type(if_true.type()), 1, shape.count());
+  const auto take = [&](const Expr& side) { builder_.move(result, compute(side, shape), 0); };
+  branch(condition, [&] { take(if_true); }, [&] { take(if_false); });
+  return result;
 }
 
 Tile Arithmetic::fill(const Expr& scalar, Shape shape) {
@@ -212,51 +250,81 @@ Tile Arithmetic::fill(const Expr& scalar, Shape shape) {
   return builder_.fill((bytes + 3) / 4, select(scalar, -1, 0)).as(kMaskByte).shaped(1, bytes);
 }
 
-Tile Arithmetic::binary(Code code, const Expr& expr, Expr left, Expr right) {
-  using enum Code;
+Tile Arithmetic::binary(Code code, const Expr& expr, const Expr& left, const Expr& right) {
   const Shape shape = shape_of(expr);
-  const bool takes_scalar = code == kAdd || code == kMul || code == kMin || code == kMax;
-  if (takes_scalar && lanes_.is_scalar(left)) std::swap(left, right);
-  if (takes_scalar && lanes_.is_scalar(right)) {
-    return builder_.compute(code, {compute(left, shape)}, in_lane(right));
+  const bool commutes = code != Code::kSub && code != Code::kDiv;
+  const bool is_narrower =
+      lanes_.is_scalar(left) || shape_of(left).count() < shape_of(right).count();
+  if (commutes && is_narrower) return combine(code, compute(right, shape), left, shape);
+  if (is_narrower && !lanes_.is_scalar(right)) own(right);
+  return combine(code, compute(left, shape), right, shape);
+}
+
+// Spreads `right` only if no form of the instruction takes it as it is.
+Tile Arithmetic::combine(Code code, const Tile& left, const Expr& right, Shape shape) {
+  using enum Code;
+  const bool is_arithmetic = code >= kAdd && code <= kMax;
+  if (lanes_.is_scalar(right)) {
+    const Expr lane = in_lane(right);
+    if (code == kSub && ir::is_const(lane)) {
+      const Expr opposite = lane.type().is_float()
+                                ? negated(lane)
+                                : cast(lane.type(), -cast(Halide::UInt(lane.type().bits()), lane));
+      return builder_.compute(kAdd, {left}, ir::simplify(opposite));
+    }
+    if (is_arithmetic && code != kSub && code != kDiv) return builder_.compute(code, {left}, lane);
+  } else if (is_arithmetic && has_both_axes(shape) && shape_of(right).columns == 1) {
+    return builder_.by_row(code, left, as_column(right, shape.rows));
   }
-  if (!lanes_.is_scalar(right) && shape_of(left) != shape) own(right);
-  const std::vector<Tile> operands{compute(left, shape), compute(right, shape)};
-  if (expr.type().is_bool()) return builder_.combine_masks(code, operands[0], operands[1]);
-  return builder_.compute(code, operands);
+  return builder_.compute(code, {left, compute(right, shape)});
+}
+
+Tile Arithmetic::extreme(Code code, const Expr& expr, const Expr& left, const Expr& right) {
+  if (!looks_negative(left) && !looks_negative(right)) return binary(code, expr, left, right);
+  const Tile tile = binary(code, expr, flipped(left), flipped(right));
+  return builder_.compute(Code::kAdd, {tile}, tile.type.min());
 }
 
 Tile Arithmetic::compare(Code code, const Expr& expr, const Expr& left, const Expr& right) {
   if (left.type().is_bool()) refuse("no tile instruction compares masks", expr);
-  // Flipping the top bit turns the order of unsigned numbers into that of signed ones.
-  const bool flips = left.type() == kUnsignedLane && code >= Code::kLess;
-  const auto operand = [&](const Expr& side) {
-    const Expr flipped = flips ? side + Expr(0x80000000U) : side;
-    return compute(ir::is_const(side) ? ir::simplify(flipped) : flipped, shape_of(expr));
+  if (code >= Code::kLess && (looks_negative(left) || looks_negative(right))) {
+    return compare(code, expr, flipped(left), flipped(right));
+  }
+  const Shape shape = shape_of(expr);
+  const auto is_operand = [&](const Expr& side) {
+    return side.type().is_float() ? lanes_.is_scalar(side) : ir::is_const(side);
   };
-  const Tile first = operand(left);
-  return builder_.compare(code, first, operand(right));
+  if (is_operand(left)) {
+    if (!is_operand(right)) return compare(mirrored(code), expr, right, left);
+  } else if (is_operand(right)) {
+    const bool differs = code == Code::kNotEqual;
+    const Tile mask =
+        builder_.compare(differs ? Code::kEqual : code, compute(left, shape), in_lane(right));
+    return differs ? builder_.invert_mask(mask) : mask;
+  }
+  const Tile first = compute(left, shape);
+  return builder_.compare(code, first, compute(right, shape));
 }
 
-Tile Arithmetic::shift(Code code, const Expr& expr, const Expr& value, int bits) {
-  const Tile tile = compute(value, shape_of(expr));
-  const bool is_logical = code == Code::kShiftRight && value.type() == kUnsignedLane;
-  return builder_.compute(code, {tile.as(is_logical ? kUnsignedLane : kIntLane)}, bits)
-      .as(kIntLane);
+Tile Arithmetic::shift(Code code, const Expr& value, int bits) {
+  const Tile tile = compute(value, shape_of(value));
+  const bool is_logical = code == Code::kShiftRight && looks_negative(value);
+  const Type type = is_logical ? value.type() : tile.type;
+  return builder_.compute(code, {tile.as(type)}, ir::make_const(type, bits)).as(tile.type);
 }
 
-// Brings lanes whose values lie in `range` back into a narrow type, as its overflow would.
+// Brings lanes whose values lie in `range` back into a byte, as its overflow would.
 Tile Arithmetic::wrap(const Tile& tile, Type type, const ir::ConstantInterval& range) {
-  if (type.bits() == 32 || type.can_represent(range)) return tile;
-  const int spare = 32 - type.bits();
-  const Tile high = builder_.compute(Code::kShiftLeft, {tile}, spare);
-  return builder_.compute(Code::kShiftRight, {high.as(type.with_bits(32))}, spare).as(kIntLane);
+  if (type.bits() > 8 || type.can_represent(range)) return tile;
+  if (type.is_uint()) return combine(Code::kAnd, tile, Expr(int16_t{0xFF}), {1, tile.count()});
+  const Expr spare(int16_t{8});
+  return builder_.compute(Code::kShiftRight, {builder_.compute(Code::kShiftLeft, {tile}, spare)},
+                          spare);
 }
 
-ir::ConstantInterval Arithmetic::range_of(const Expr& expr) {
-  if (expr.type().is_float()) return {};
-  return ir::constant_integer_bounds(expr, ir::Scope<ir::ConstantInterval>::empty_scope(),
-                                     &ranges_);
+// Whether an unsigned number may have the top bit of its lane set.
+bool Arithmetic::looks_negative(const Expr& expr) {
+  return expr.type().is_uint() && !lane_type(expr.type()).can_represent(ranges_.of(expr));
 }
 
 }  // namespace hq::gen::ascend

@@ -7,6 +7,7 @@
 #include "lowering/ascend/builder.h"
 #include "lowering/ascend/lanes.h"
 #include "lowering/ascend/memory.h"
+#include "lowering/ascend/ranges.h"
 
 namespace hq::gen::ascend {
 
@@ -26,22 +27,27 @@ class Arithmetic {
 
  private:
   Tile own(const Expr& expr);
+  Tile as_column(const Expr& expr, int rows);
   Tile lower(const Expr& expr);
   Tile lower_cast(const Expr& expr, const Expr& value);
   Tile lower_call(const Expr& expr, const ir::Call& call);
+  Tile lower_select(const Expr& expr, const ir::Select& choice);
+  Tile choose(const Expr& condition, const Expr& if_true, const Expr& if_false, Shape shape);
   Tile fill(const Expr& scalar, Shape shape);
-  Tile binary(Code code, const Expr& expr, Expr left, Expr right);
+  Tile binary(Code code, const Expr& expr, const Expr& left, const Expr& right);
+  Tile combine(Code code, const Tile& left, const Expr& right, Shape shape);
+  Tile extreme(Code code, const Expr& expr, const Expr& left, const Expr& right);
   Tile compare(Code code, const Expr& expr, const Expr& left, const Expr& right);
-  Tile shift(Code code, const Expr& expr, const Expr& value, int bits);
+  Tile shift(Code code, const Expr& value, int bits);
   Tile wrap(const Tile& tile, Type type, const ir::ConstantInterval& range);
-  ir::ConstantInterval range_of(const Expr& expr);
+  bool looks_negative(const Expr& expr);
 
   Builder& builder_;
   Memory& memory_;
   Shape whole_;
   LaneAnalysis lanes_;
   std::map<Expr, Tile, ir::IRGraphDeepCompare> computed_;
-  std::map<Expr, ir::ConstantInterval, Halide::ExprCompare> ranges_;
+  Ranges ranges_;
 };
 
 }  // namespace hq::gen::ascend

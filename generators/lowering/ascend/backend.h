@@ -23,4 +23,8 @@ Halide::Internal::Stmt spread_over_cores(const Halide::Internal::Stmt& stmt);
 // Throws, and names the construct or the broken rule, unless the kernel suits the chip.
 std::string emit_source(const Halide::Internal::LoweredFunc& function, const std::string& chip);
 
+// The Cost of cost.h as JSON, for blocks of that width or, with 0, whole rows.
+std::string report_cost(const Halide::Internal::LoweredFunc& function, const std::string& chip,
+                        int block_width);
+
 }  // namespace hq::gen::ascend

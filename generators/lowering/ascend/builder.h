@@ -44,6 +44,31 @@ class Builder {
     return compute(code, kMaskByte, 1, mask_bytes(left.count()), {left, right});
   }
 
+  Tile compare(Code code, const Tile& left, const Expr& right) {
+    return compute(code, kMaskByte, 1, mask_bytes(left.count()), {left}, right);
+  }
+
+  // Copies `from`, which nothing needs afterwards. If the block's last instruction made it, and is
+  // not among its first `settled`, that writes to `to` instead.
+  void move(const Tile& to, const Tile& from, size_t settled);
+
+  // Every `stride`th lane, from lane `phase` on.
+  Tile pick(const Tile& source, int stride, int phase);
+
+  // The first lane, as often as `lanes` says.
+  Tile repeat(const Tile& single, int lanes);
+
+  // Each lane of `column`, `width` times.
+  Tile spread(const Tile& column, int width);
+
+  // Combines each row of `lanes` with its lane of `column`.
+  Tile by_row(Code code, const Tile& lanes, const Tile& column);
+
+  // What kRowExpand takes for a column: the whole blocks that it lies in.
+  static Tile in_whole_blocks(const Tile& column) {
+    return column.shaped(column.bytes() / column.type.bytes(), 1);
+  }
+
   // kAnd or kOr, a word of the masks at a time.
   Tile combine_masks(Code code, const Tile& left, const Tile& right) {
     return like_mask(left, compute(code, {left.as(kIntLane), right.as(kIntLane)}));
@@ -81,6 +106,8 @@ class Builder {
   }
 
  private:
+  Tile blocks_of(const Tile& column);
+
   static Tile like_mask(const Tile& mask, const Tile& words) {
     return words.as(kMaskByte).shaped(1, mask.count());
   }

@@ -6,7 +6,7 @@
 namespace hq::gen::ascend {
 namespace {
 
-const Type f32 = Halide::Float(32), f16 = Halide::Float(16);
+const Type f32 = Halide::Float(32), f16 = Halide::Float(16), bf16 = Halide::BFloat(16);
 const Type i32 = Halide::Int(32), i16 = Halide::Int(16), i8 = Halide::Int(8);
 const Type u32 = Halide::UInt(32), u16 = Halide::UInt(16), u8 = Halide::UInt(8);
 
@@ -14,12 +14,13 @@ bool is_among(Type type, const std::vector<Type>& types) {
   return std::ranges::find(types, type) != types.end();
 }
 
-// The conversions to bf16 and the 8-bit floats are left out. Their bytes for NaN and for overflow
-// are not ours, or depend on a control register, so the software encoders are used.
+// A5's conversions to 8-bit floats are left out: Huawei's simulation gets them wrong, so nothing
+// could check their bytes.
 std::vector<Chip> make_chips() {
   const std::vector<std::pair<Type, Type>> on_both{
-      {f32, f16}, {f32, i16}, {f32, i32}, {f16, f32}, {f16, i32}, {f16, i16}, {f16, i8},
-      {f16, u8},  {i16, f16}, {i16, f32}, {i32, f32}, {i32, i16}, {u8, f16},  {i8, f16}};
+      {f32, f16}, {f32, i16}, {f32, i32},  {f16, f32}, {f16, i32}, {f16, i16},
+      {f16, i8},  {f16, u8},  {i16, f16},  {i16, f32}, {i32, f32}, {i32, i16},
+      {u8, f16},  {i8, f16},  {f32, bf16}, {bf16, f32}};
   const Chip a2a3{.name = "a2a3",
                   .buffer_bytes = 184 * 1024,
                   .orders_vector_pipe = false,
@@ -53,6 +54,7 @@ bool Chip::has(const Op& op) const {
   if (!pipe_of(op.code)) return true;
   const Type type = op.operands.empty() ? op.result.value_or(Tile()).type : op.operands.back().type;
   const bool with_scalar = op.scalar.defined();
+  if (op.by_row && (op.code < kAdd || op.code > kMax)) return false;
   switch (op.code) {
     case kConvert:
       return op.result && converts(type, op.result->type);
@@ -75,16 +77,20 @@ bool Chip::has(const Op& op) const {
       // A2/A3 shifts by a tile in a scalar loop.
       return is_among(type, {i32, i16, u32, u16}) && with_scalar;
     case kEqual:
-      return (type == i32 || is_among(type, ordered_types)) && !with_scalar;
+      return type == i32 || is_among(type, ordered_types);
     case kNotEqual:
+      return is_among(type, ordered_types) && !with_scalar;
     case kLess:
     case kLessOrEqual:
-      return is_among(type, ordered_types) && !with_scalar;
+    case kGreater:
+    case kGreaterOrEqual:
+      return is_among(type, ordered_types);
     case kSelect:
     case kPick:
       return is_among(type, {f32, f16, i32, i16, u32, u16});
     case kRowMax:
-      return is_among(type, {f32, f16, i32, i16});
+      // A2/A3 finishes that of integers on the scalar unit.
+      return type == f32;
     default:
       return is_among(type, {f32, f16, i32, i16, i8, u32, u16, u8});
   }
@@ -94,8 +100,7 @@ std::optional<Tile> Chip::scratch_for(const Op& op) {
   if (op.code == Code::kSelect) return Tile{.type = u32, .columns = 16};
   if (op.code != Code::kRowMax && op.code != Code::kTranspose) return std::nullopt;
   const Tile& source = op.operands.at(0);
-  const bool is_one_row = op.code == Code::kRowMax && !source.type.is_float();
-  return Tile{.type = source.type, .rows = is_one_row ? 1 : source.rows, .columns = source.columns};
+  return Tile{.type = source.type, .rows = source.rows, .columns = source.columns};
 }
 
 const Chip& chip_named(const std::string& name) {

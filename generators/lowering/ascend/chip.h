@@ -12,6 +12,9 @@ namespace hq::gen::ascend {
 // For each pair of pipes.
 constexpr int kEvents = 8;
 
+// A transposition takes multiples of this many rows, and any others on the scalar unit.
+constexpr int kTransposedRows = 16;
+
 struct Chip {
   std::string name;
   int buffer_bytes;           // Less the 8 KiB at the top, which PTO-ISA keeps for itself.

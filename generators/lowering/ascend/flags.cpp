@@ -1,4 +1,5 @@
 // An instruction that would race first waits for the other pipe to finish all that came before.
+#include "lowering/ascend/double_buffers.h"
 #include "lowering/ascend/hazards.h"
 #include "lowering/ascend/passes.h"
 
@@ -19,8 +20,9 @@ void insert_flags(Program& program, const Chip& chip) {
         insert(Code::kBarrier, {*pipe, *pipe});
         continue;
       }
-      // Events take turns. The first is left to PTO-ISA, whose instructions use it inside.
-      const Flag flag{*other, *pipe, 1 + uses[{*other, *pipe}]++ % (kEvents - 1)};
+      // The events that are left take turns.
+      constexpr int kFirst = kHandoverEvent + 1;
+      const Flag flag{*other, *pipe, kFirst + uses[{*other, *pipe}]++ % (kEvents - kFirst)};
       insert(Code::kSetFlag, flag);
       insert(Code::kWaitFlag, flag);
     }

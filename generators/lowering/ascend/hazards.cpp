@@ -1,6 +1,7 @@
 #include "lowering/ascend/hazards.h"
 
 #include <stdexcept>
+#include <utility>
 
 namespace hq::gen::ascend {
 namespace {
@@ -42,6 +43,7 @@ std::optional<Pipe> Hazards::race_with(const Op& op) const {
 
 void Hazards::run(const Op& op) {
   if (op.code == Code::kSetFlag || op.code == Code::kWaitFlag) run_flag(op);
+  if (op.code == Code::kFlip && op.result) flip(program_->buffers.at(op.result->buffer));
   if (op.code == Code::kBarrier) {
     for (auto& [access, order] : pending_) {
       if (access.pipe == op.flag.from) order.waiting_pipes.set(bit_of(access.pipe));
@@ -51,6 +53,18 @@ void Hazards::run(const Op& op) {
     Order& order = pending_[access] = {};
     order.waiting_pipes[bit_of(access.pipe)] =
         access.pipe == Pipe::kScalar || (access.pipe == Pipe::kVector && chip_->orders_vector_pipe);
+  }
+}
+
+void Hazards::flip(const Buffer& buffer) {
+  for (const auto& [earlier, order] : std::exchange(pending_, {})) {
+    Access access = earlier;
+    if (access.begin >= buffer.address && access.end <= buffer.end()) {
+      const int step = access.begin == buffer.address ? buffer.bytes : -buffer.bytes;
+      access.begin += step;
+      access.end += step;
+    }
+    pending_.emplace(access, order);
   }
 }
 

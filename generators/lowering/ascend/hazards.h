@@ -53,7 +53,8 @@ class Hazards {
  private:
   using Flags = std::bitset<kPipes * kPipes * kEvents>;
 
-  // Of a whole buffer, since a tile's place in it may change from one iteration to the next.
+  // Of a whole buffer, since a tile's place in it may change from one iteration to the next. Of a
+  // double buffer, the half whose turn it is counts as the first.
   struct Access {
     int begin;
     int end;
@@ -72,6 +73,7 @@ class Hazards {
 
   std::vector<Access> accesses_of(const Op& op) const;
   void run_flag(const Op& op);
+  void flip(const Buffer& buffer);
 
   const Program* program_;
   const Chip* chip_;

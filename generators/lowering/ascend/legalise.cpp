@@ -24,12 +24,36 @@ std::vector<Type> conversion_path(const Chip& chip, Type from, Type to) {
 }
 
 // From equality alone: a <= b is min(a, b) == a.
-Tile compare_integers(Builder& builder, Code code, const Tile& left, const Tile& right) {
+Tile compare_words(Builder& builder, Code code, const Tile& left, const Tile& right) {
   using enum Code;
   if (code == kNotEqual) return builder.invert_mask(builder.compare(kEqual, left, right));
   const Tile least = builder.compute(kMin, {left, right});
   if (code == kLessOrEqual) return builder.compare(kEqual, least, left);
   return builder.invert_mask(builder.compare(kEqual, least, right));
+}
+
+// Halide has dropped the comparisons for which the next number would overflow.
+Tile compare_words(Builder& builder, Code code, const Tile& left, const Expr& right) {
+  using enum Code;
+  const Expr bound = Halide::Internal::simplify(right + (code == kLess      ? -1
+                                                         : code == kGreater ? 1
+                                                                            : 0));
+  const Code towards = code == kLess || code == kLessOrEqual ? kMax : kMin;
+  return builder.compare(kEqual, builder.compute(towards, {left}, bound), bound);
+}
+
+Tile compare_integers(Builder& builder, const Op& op) {
+  const Tile& left = op.operands[0];
+  if (left.type == kIntLane) {
+    return op.scalar.defined() ? compare_words(builder, op.code, left, op.scalar)
+                               : compare_words(builder, op.code, left, op.operands.at(1));
+  }
+  const Tile exact = builder.convert(kFloatLane, left);
+  if (!op.scalar.defined()) {
+    return builder.compare(op.code, exact, builder.convert(kFloatLane, op.operands.at(1)));
+  }
+  return builder.compare(op.code, exact,
+                         Halide::Internal::simplify(Halide::cast<float>(op.scalar)));
 }
 
 // Adds instructions that the chip has, and says whether it knew any.
@@ -41,8 +65,8 @@ bool rewrite(Builder& builder, const Chip& chip, const Op& op) {
     for (const Type type : conversion_path(chip, first.type, op.result->type)) {
       tile = builder.convert(type, tile);
     }
-  } else if (is_comparison(op.code) && first.type == kIntLane) {
-    compare_integers(builder, op.code, first, op.operands.at(1));
+  } else if (is_comparison(op.code) && first.type.is_int()) {
+    compare_integers(builder, op);
   } else {
     return false;
   }

@@ -109,41 +109,33 @@ class NestLowering {
       moves.emplace_back(memory_.view(buffer, index, kept), tile);
     }
     for (const auto& [to, from] : moves) {
-      if (moves.size() > 1 || !redirect_last(to, from)) builder_.add({Code::kMove, to, {from}});
+      builder_.move(to, from, moves.size() > 1 ? builder_.block().size() : first_op_);
     }
+    memory_.forget();
   }
 
  private:
-  // Saves a move, if the instruction that made `from` can just as well write `to`.
-  bool redirect_last(const Tile& to, const Tile& from) {
-    if (builder_.block().size() == first_op_) return false;
-    Op& last = builder_.block().back();
-    if (!last.result || last.result->buffer != from.buffer ||
-        std::ranges::count(last.operands, to.buffer, &Tile::buffer) > 0) {
-      return false;
-    }
-    last.result->buffer = to.buffer;
-    last.result->offset = to.offset;
-    return true;
-  }
-
   // All the lanes along one axis update the same element.
   Tile reduce(const std::string& stage, const Expr& update, Shape kept) {
     const auto is_total = [&](const Expr& side) {
       const auto* load = side.as<ir::Load>();
       return load != nullptr && load->name == stage;
     };
-    const auto* largest = update.as<ir::Max>();
+    const auto* call = update.as<ir::Call>();
+    const Expr plain =
+        call != nullptr && call->is_strict_float_intrinsic() ? ir::unstrictify_float(call) : update;
+    const auto* largest = plain.as<ir::Max>();
     const bool along_rows = kept == Shape{shape_.rows, 1};
     if (largest == nullptr || is_total(largest->a) == is_total(largest->b) ||
-        !kIntLane.can_represent(update.type()) || (!along_rows && kept.columns == 1)) {
-      refuse("the only reduction of a tile is a maximum of integers along one axis", update);
+        (along_rows ? !update.type().is_float() : kept.columns == 1 || !update.type().is_int())) {
+      refuse("a tile's reductions are maxima, of floats along rows and of integers down columns",
+             update);
     }
     const auto [total, candidate] = is_total(largest->a) ? std::pair{largest->a, largest->b}
                                                          : std::pair{largest->b, largest->a};
     const Tile lanes = arithmetic_.compute(candidate, shape_).shaped(shape_.rows, shape_.columns);
     const Tile reduced = along_rows
-                             ? builder_.compute(Code::kRowMax, kIntLane, kept.rows, 1, {lanes})
+                             ? builder_.compute(Code::kRowMax, kFloatLane, kept.rows, 1, {lanes})
                              : column_maximum(lanes);
     return builder_.compute(Code::kMax, {arithmetic_.compute(total, kept), reduced});
   }
@@ -193,6 +185,12 @@ class StatementLowering {
   StatementLowering(Program& program, const std::vector<ir::LoweredArgument>& arguments)
       : builder_(program), memory_(builder_), arguments_(arguments) {}
 
+  void lower_kernel(const Stmt& body) {
+    lower(body);
+    memory_.close();
+  }
+
+ private:
   void lower(const Stmt& stmt) {
     if (!stmt.defined() || stmt.as<ir::Free>() != nullptr || ir::is_no_op(stmt)) return;
     if (is_tile_loop(stmt) || stmt.as<ir::Store>() != nullptr) {
@@ -218,7 +216,6 @@ class StatementLowering {
     }
   }
 
- private:
   Expr scalar(const Expr& expr) {
     Expr whole = without_lets(expr, tile_values_);
     if (!lanes_.is_scalar(whole)) refuse("control must not depend on the values of a tile", whole);
@@ -311,7 +308,7 @@ Program lower_to_tiles(const ir::LoweredFunc& function) {
       program.parameters.push_back({Parameter::Kind::kScalar, argument.name, argument.type, n});
     }
   }
-  StatementLowering(program, function.args).lower(function.body);
+  StatementLowering(program, function.args).lower_kernel(function.body);
   return program;
 }
 

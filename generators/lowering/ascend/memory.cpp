@@ -1,6 +1,10 @@
 #include "lowering/ascend/memory.h"
 
+#include <algorithm>
+#include <bit>
 #include <utility>
+
+#include "lowering/ascend/chip.h"
 
 namespace hq::gen::ascend {
 namespace {
@@ -50,17 +54,20 @@ Transfer halved(Transfer transfer, const Expr& index) {
   return transfer;
 }
 
-// The chips convert no unsigned 16-bit integers, and no signed 8-bit ones from 32 bits.
-Type transfer_type(Type type) {
-  if (type.bits() == 32) return lane_type(type);
-  return type.bits() == 16 ? Halide::Int(16) : Halide::UInt(8);
+Type transfer_type(Type type) { return type.bits() == 8 ? Halide::UInt(8) : lane_type(type); }
+
+Op narrowing(const Tile& lanes, Type type) {
+  return {.code = type == lanes.type ? Code::kMove : Code::kConvert,
+          .result = Tile{.type = type, .columns = lanes.count()},
+          .operands = {lanes}};
 }
 
 }  // namespace
 
 Type lane_type(Type type) {
   if (type.is_bool()) return kMaskByte;
-  return type.is_float() ? kFloatLane : kIntLane;
+  if (type.is_float()) return kFloatLane;
+  return type.bits() <= 16 ? kShortLane : kIntLane;
 }
 
 void Memory::allocate(const ir::Allocate& stage) {
@@ -123,23 +130,39 @@ Tile Memory::view(const std::string& stage, const Expr& index, Shape shape) cons
 Tile Memory::read(const std::string& stage, const Expr& index, Shape shape) {
   if (const auto [width, by_segment] = as_segments(index); width > 1) {
     const Tile source = view(stage, by_segment, {shape.rows, shape.columns / width});
-    return builder_.compute(Code::kRowExpand, source.type, source.count(), width,
-                            {source.shaped(source.count(), 1)});
+    return builder_.spread(source, width);
   }
   const auto stride = static_cast<int>(lane_stride(index, shape));
-  if (stride != 2 && stride != 4 && stride != 8) return view(stage, index, shape);
+  if (stride < 2 || !std::has_single_bit(static_cast<unsigned>(stride))) {
+    return view(stage, index, shape);
+  }
   const Expr first = first_element(index);
   const std::optional<int64_t> phase = ir::as_const_int(ir::simplify(first % stride));
   if (!phase) refuse("a strided read must start at a fixed lane", index);
   const auto lane = static_cast<int>(*phase);
-  return pick(view(stage, first - lane + kColumn, {1, shape.count() * stride}), stride, lane);
+  const Tile source = view(stage, first - lane + kColumn, {1, shape.count() * stride});
+  if (stride < source.lanes_per_block() || shape.count() % kTransposedRows != 0) {
+    return builder_.pick(source, stride, lane);
+  }
+  return row_of_transposed(source.shaped(shape.count(), stride), lane);
 }
 
-// The instruction takes every second or every fourth lane.
-Tile Memory::pick(const Tile& source, int stride, int phase) {
-  if (stride > 4) return pick(pick(source, 4, phase % 4), stride / 4, phase / 4);
-  return builder_.compute(Code::kPick, source.type, 1, source.count() / stride,
-                          {source.shaped(1, source.count())}, phase);
+// One transposition serves all the phases, and costs a fraction of one pick.
+Tile Memory::row_of_transposed(const Tile& source, int row) {
+  const auto known = std::ranges::find_if(transposed_, [&](const std::pair<Tile, Tile>& entry) {
+    const Tile& other = entry.second;
+    return other.buffer == source.buffer && other.rows == source.rows &&
+           other.columns == source.columns && ir::equal(other.offset, source.offset);
+  });
+  if (known == transposed_.end()) {
+    transposed_.emplace_back(
+        builder_.compute(Code::kTranspose, source.type, source.columns, source.rows, {source}),
+        source);
+    return row_of_transposed(source, row);
+  }
+  Tile lanes = known->first.shaped(1, source.rows);
+  lanes.offset = row * lanes.bytes();
+  return lanes;
 }
 
 Transfer Memory::region(const std::string& tensor, const Expr& inside, const Expr& index,
@@ -158,31 +181,34 @@ Tile Memory::load(const MaskedLoad& input, Shape shape) {
   return load_rows(part, input.type, shape);
 }
 
-// A byte's nibbles go to the halves of its lane, which are then read as two lanes.
+// A byte's nibbles go to the halves of its lane, which are then read as two bytes.
 Tile Memory::load_nibbles(const MaskedLoad& input, Shape shape) {
   const Transfer part = region(input.load->name, input.inside, input.index, shape);
   const Tile bytes =
       load_rows(halved(part, input.index), Halide::UInt(8), {shape.rows, shape.columns / 2});
-  const Tile both =
-      builder_.compute(Code::kOr, {bytes, builder_.compute(Code::kShiftLeft, {bytes}, 12)});
-  const Tile halves = builder_.compute(Code::kAnd, {both, builder_.fill(both.count(), 0x000F000F)});
-  return builder_.convert(kIntLane, halves.as(Halide::Int(16)));
+  const Tile both = builder_.compute(
+      Code::kOr, {bytes, builder_.compute(Code::kShiftLeft, {bytes}, Expr(int16_t{4}))});
+  const Tile halves =
+      builder_.compute(Code::kAnd, {both, builder_.fill(both.count(), Expr(int16_t{0x0F0F}))});
+  return builder_.convert(kShortLane, halves.as(Halide::UInt(8)));
 }
 
 Tile Memory::load_rows(const Transfer& part, Type type, Shape shape) {
   Transfer whole = part;
   whole.rows = shape.rows;
   whole.columns = shape.columns;
-
-  const Tile tile = builder_.program().new_tile(transfer_type(type), shape.rows, shape.columns);
-  builder_.branch(
-      part.rows == shape.rows && part.columns == shape.columns,
-      [&] { builder_.add({.code = Code::kLoad, .result = tile, .transfer = whole}); },
-      [&] {
-        builder_.add({.code = Code::kFill, .result = tile.as(kIntLane), .scalar = 0});
-        builder_.add({.code = Code::kLoad, .result = tile, .transfer = part});
-      });
-  return widen(tile.as(tile.type), type);
+  const auto load_into = [&](const Tile& tile) {
+    builder_.branch(
+        part.rows == shape.rows && part.columns == shape.columns,
+        [&] { builder_.add({.code = Code::kLoad, .result = tile, .transfer = whole}); },
+        [&] {
+          builder_.add({.code = Code::kFill, .result = tile.as(kIntLane), .scalar = 0});
+          builder_.add({.code = Code::kLoad, .result = tile, .transfer = part});
+        });
+  };
+  const Tile tile = double_buffers_.receive(Pipe::kLoad, transfer_type(type), shape.rows,
+                                            shape.columns, load_into);
+  return type.bits() == 8 ? builder_.convert(kShortLane, tile.as(type)) : tile;
 }
 
 // The transfer engine moves rows. A small tensor may have any strides, packed bytes or repeating
@@ -195,72 +221,61 @@ Tile Memory::gather(const MaskedLoad& input, Shape shape) {
   const Expr element =
       ir::Load::make(bits, input.load->name, input.index, {}, {}, ir::const_true(), {});
   const Expr lane = ir::Variable::make(kIntLane, kLane);
-  const Expr value = either(input.inside, Halide::cast(kIntLane, element), 0);
-
-  const Tile tile = builder_.program().new_tile(kIntLane, 1, shape.count());
-  builder_.branch(
-      at_lane(input.inside, 0, 0),
-      [&] {
-        builder_.add({.code = Code::kGather,
-                      .result = tile,
-                      .scalar = at_lane(value, lane / shape.columns, lane % shape.columns)});
-      },
-      [&] { builder_.add({.code = Code::kFill, .result = tile, .scalar = 0}); });
-  return tile.as(lane_type(input.type));
+  const Type stored = lane_type(bits);
+  const Expr zero = ir::make_zero(stored);
+  const Expr value = at_lane(either(input.inside, Halide::cast(stored, element), zero),
+                             lane / shape.columns, lane % shape.columns);
+  const auto gather_into = [&](const Tile& tile) {
+    builder_.branch(
+        at_lane(input.inside, 0, 0),
+        [&] { builder_.add({.code = Code::kGather, .result = tile, .scalar = value}); },
+        [&] { builder_.add({.code = Code::kFill, .result = tile, .scalar = zero}); });
+  };
+  return double_buffers_.receive(Pipe::kScalar, stored, 1, shape.count(), gather_into)
+      .as(lane_type(input.type));
 }
 
 void Memory::store(Transfer transfer, const Expr& index, Type type, const Tile& value,
                    Shape shape) {
-  Tile tile;
+  // A byte's lane must hold a number of its own type, since a conversion saturates.
+  const Type narrow = type.bits() == 8 ? type : value.type;
+  Op last = narrowing(value, narrow);
+  int rows = shape.rows;
   if (is_dense(index, kColumn)) {
-    tile = narrow(value, type).shaped(shape.rows, shape.columns);
     transfer.row_stride = stride_along(index, kRow);
   } else if (shape.rows == 1 || shape.columns == 1) {
     // Each lane becomes a row of its own, and its low bytes are that row's first element.
-    const int lanes = shape.count();
-    const Tile rows = builder_.compute(Code::kRowExpand, value.type, lanes,
-                                       kBlockBytes / value.type.bytes(), {value.shaped(lanes, 1)});
-    tile = rows.as(transfer_type(type)).shaped(lanes, kBlockBytes / type.bytes());
+    const Tile column = Builder::in_whole_blocks(value);
+    rows = column.rows;
+    last = {.code = Code::kRowExpand,
+            .result = Tile{.type = value.type, .rows = rows, .columns = value.lanes_per_block()},
+            .operands = {column}};
     transfer.row_stride = stride_along(index, shape.rows > 1 ? kRow : kColumn);
     if (shape.rows == 1) transfer.rows = transfer.columns;
     transfer.columns = 1;
   } else if (is_dense(index, kRow)) {
-    const Tile source = narrow(value, type).shaped(shape.rows, shape.columns);
-    tile = builder_.compute(Code::kTranspose, source.type, shape.columns, shape.rows, {source})
-               .shaped(shape.columns, shape.rows);
+    rows = shape.columns;
+    last = {.code = Code::kTranspose,
+            .result = Tile{.type = narrow, .rows = rows, .columns = shape.rows},
+            .operands = {builder_.convert(narrow, value).shaped(shape.rows, shape.columns)}};
     transfer.row_stride = stride_along(index, kColumn);
     std::swap(transfer.rows, transfer.columns);
   } else {
     refuse("a store of a whole tile must be dense along its columns or its rows", index);
   }
-  builder_.add({.code = Code::kStore, .operands = {tile}, .transfer = std::move(transfer)});
+  double_buffers_.send(std::move(last), transfer_type(type), rows, std::move(transfer));
 }
 
+// Two lanes are read as one word, whose low byte then takes both nibbles.
 void Memory::store_nibbles(Transfer transfer, const Expr& index, const Tile& value, Shape shape) {
-  const Tile high = builder_.compute(Code::kShiftLeft, {pick(value, 2, 1)}, 4);
-  const Tile both = builder_.compute(Code::kOr, {pick(value, 2, 0), high});
-  const Tile bytes = builder_.compute(Code::kAnd, {both, builder_.fill(both.count(), 0xFF)});
-  builder_.add({.code = Code::kStore,
-                .operands = {narrow(bytes, Halide::UInt(8)).shaped(shape.rows, shape.columns / 2)},
-                .transfer = halved(std::move(transfer), index)});
-}
-
-Tile Memory::widen(const Tile& tile, Type type) {
-  if (type.bits() == 32) return tile;
-  if (type == Halide::Int(8)) return builder_.convert(kIntLane, tile.as(type));
-  Tile lanes = builder_.convert(kIntLane, tile);
-  if (type == tile.type) return lanes;
-  return builder_.compute(Code::kAnd, {lanes, builder_.fill(lanes.count(), 0xFFFF)});
-}
-
-// Conversions may saturate, so each lane is first given the value that its low bits will have.
-Tile Memory::narrow(const Tile& tile, Type type) {
-  const Type stored = transfer_type(type);
-  if (type.bits() == 32 || type == stored) return builder_.convert(stored, tile);
-  const int spare = 32 - type.bits();
-  const Tile high = builder_.compute(Code::kShiftLeft, {tile}, spare);
-  const Tile low = builder_.compute(Code::kShiftRight, {high.as(stored.with_bits(32))}, spare);
-  return builder_.convert(stored, low.as(kIntLane));
+  const auto masked = [&](const Tile& tile, const Expr& mask) {
+    return builder_.compute(Code::kAnd, {tile, builder_.fill(tile.count(), mask)});
+  };
+  const Tile words = masked(builder_.convert(kShortLane, value).as(kIntLane), 0x000F000F);
+  const Tile both =
+      builder_.compute(Code::kOr, {words, builder_.compute(Code::kShiftRight, {words}, 12)});
+  double_buffers_.send(narrowing(builder_.convert(kShortLane, both), Halide::UInt(8)),
+                       Halide::UInt(8), shape.rows, halved(std::move(transfer), index));
 }
 
 }  // namespace hq::gen::ascend

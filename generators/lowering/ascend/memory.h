@@ -1,11 +1,12 @@
 // Loads and stores of whole tiles: of stages, which live in the unified buffer, and of tensors.
-// Tiles come and go as one row of 32-bit lanes.
+// Tiles come and go as one row of lanes.
 #pragma once
 
 #include <map>
 #include <string>
 
 #include "lowering/ascend/builder.h"
+#include "lowering/ascend/double_buffers.h"
 #include "lowering/ascend/lanes.h"
 #include "lowering/common/ir.h"
 
@@ -16,7 +17,10 @@ Type lane_type(Type type);
 
 class Memory {
  public:
-  explicit Memory(Builder& builder) : builder_(builder) {}
+  explicit Memory(Builder& builder) : builder_(builder), double_buffers_(builder) {}
+
+  // After the last statement.
+  void close() { double_buffers_.close(); }
 
   void allocate(const ir::Allocate& stage);
   bool is_stage(const std::string& name) const { return stages_.contains(name); }
@@ -31,8 +35,9 @@ class Memory {
   // The lanes of a stage at `index`, which must follow each other.
   Tile view(const std::string& stage, const Expr& index, Shape shape) const;
 
-  // The same, or every second or fourth.
+  // The same, or evenly spaced ones. Such reads share some work, until forget().
   Tile read(const std::string& stage, const Expr& index, Shape shape);
+  void forget() { transposed_.clear(); }
 
   Tile load(const MaskedLoad& input, Shape shape);
   Tile load_nibbles(const MaskedLoad& input, Shape shape);
@@ -45,12 +50,12 @@ class Memory {
  private:
   Expr first_element(const Expr& index) const;
   Tile load_rows(const Transfer& part, Type type, Shape shape);
-  Tile pick(const Tile& source, int stride, int phase);
+  Tile row_of_transposed(const Tile& source, int row);
   Tile gather(const MaskedLoad& input, Shape shape);
-  Tile widen(const Tile& tile, Type type);
-  Tile narrow(const Tile& tile, Type type);
 
   Builder& builder_;
+  DoubleBuffers double_buffers_;
+  std::vector<std::pair<Tile, Tile>> transposed_;  // Each with its source.
   std::map<std::string, Tile> stages_;
   std::map<std::string, Expr> lets_;
   std::map<std::string, int64_t> extents_;  // Of the loops where it is constant.

@@ -14,6 +14,12 @@ Program lower_to_tiles(const Halide::Internal::LoweredFunc& function);
 // Rewrites the instructions that the chip lacks, and adds the scratch tiles.
 void legalise(Program& program, const Chip& chip);
 
+// Reads what has arrived in a double buffer where it lies, if it is used up before the next flip.
+void forward_copies(Program& program);
+
+// Moves instructions out of the loops that do not change them, as far as the chip has room.
+void hoist_invariants(Program& program, const Chip& chip);
+
 // Gives each buffer an address. Those that are never live together share memory.
 void place(Program& program);
 
@@ -22,6 +28,9 @@ void insert_flags(Program& program, const Chip& chip);
 
 // Enforces what a simulation on a CPU cannot.
 void verify(const Program& program, const Chip& chip);
+
+// All of these from legalise() on.
+Program finish(Program program, const Chip& chip);
 
 std::string print(const Program& program, const Chip& chip);
 

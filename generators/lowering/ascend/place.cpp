@@ -1,5 +1,6 @@
 // The largest buffers go first, each to the lowest address that is free for all of its life.
 #include <algorithm>
+#include <climits>
 #include <map>
 
 #include "lowering/ascend/passes.h"
@@ -54,20 +55,26 @@ class Lifetimes {
 }  // namespace
 
 void place(Program& program) {
-  const std::map<int, Span> lives = Lifetimes(program.body).lives;
+  std::map<int, Span> lives = Lifetimes(program.body).lives;
+  // Its pipe would otherwise wait for whatever shares the memory.
+  for (auto& [index, life] : lives) {
+    if (program.buffers[index].is_double) life = {0, INT_MAX};
+  }
   std::vector<std::pair<int, Span>> waiting(lives.begin(), lives.end());
-  std::ranges::stable_sort(waiting, std::greater(),
-                           [&](const auto& entry) { return program.buffers[entry.first].bytes; });
+  std::ranges::stable_sort(waiting, std::greater(), [&](const auto& entry) {
+    const Buffer& buffer = program.buffers[entry.first];
+    return std::pair{buffer.is_double, buffer.bytes};
+  });
 
   std::multimap<int, std::pair<int, Span>> placed;  // From its address to its end and its life.
   for (const auto& [index, life] : waiting) {
     Buffer& buffer = program.buffers[index];
     buffer.address = 0;
     for (const auto& [begin, other] : placed) {
-      if (begin >= buffer.address + buffer.bytes) break;
+      if (begin >= buffer.end()) break;
       if (life.meets(other.second)) buffer.address = std::max(buffer.address, other.first);
     }
-    placed.emplace(buffer.address, std::pair{buffer.address + buffer.bytes, life});
+    placed.emplace(buffer.address, std::pair{buffer.end(), life});
   }
 }
 

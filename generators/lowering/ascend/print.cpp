@@ -30,6 +30,9 @@ std::string pick_pattern(int stride, int64_t phase) {
 class KernelPrinter {
  public:
   KernelPrinter(const Program& program, const Chip& chip) : program_(program), chip_(chip) {
+    for (int n = 0; n < std::ssize(program.buffers); n++) {
+      if (program.buffers[n].is_double) line("int32_t " + turn_of(n) + " = 0;");
+    }
     print(program.body);
     line("pipe_barrier(PIPE_ALL);");
   }
@@ -43,8 +46,13 @@ class KernelPrinter {
     line(function + "(" + joined(arguments) + ");");
   }
 
-  std::string address_of(const Tile& tile) const {
-    return cpp_value(ir::simplify(tile.offset + program_.buffers[tile.buffer].address));
+  // The offset of a double buffer's half.
+  static std::string turn_of(int buffer) { return "turn" + std::to_string(buffer); }
+
+  Expr place_of(const Tile& tile) const {
+    const Buffer& buffer = program_.buffers[tile.buffer];
+    const Expr turn = buffer.is_double ? ir::Variable::make(kIntLane, turn_of(tile.buffer)) : 0;
+    return ir::simplify(tile.offset + buffer.address + turn);
   }
 
   // One variable for each type and place. One whose place changes is assigned before each use.
@@ -52,10 +60,9 @@ class KernelPrinter {
     const std::string type =
         is_column ? "Column<" + joined({cpp_type(tile.type), std::to_string(tile.rows)}) + ">"
                   : "Rows<" + shape_of(tile) + ">";
-    const bool is_fixed = ir::is_const(tile.offset);
-    const std::string address = is_fixed ? std::to_string(program_.buffers[tile.buffer].address +
-                                                          ir::as_const_int(tile.offset).value_or(0))
-                                         : address_of(tile);
+    const Expr place = place_of(tile);
+    const bool is_fixed = ir::is_const(place);
+    const std::string address = cpp_value(place);
     const auto [entry, is_new] =
         variables_.try_emplace({type, address}, "tile" + std::to_string(variables_.size()));
     const std::string& name = entry->second;
@@ -102,6 +109,9 @@ class KernelPrinter {
                               "EVENT_ID" + std::to_string(op.flag.event)});
     } else if (!op.result) {
       print_transfer("store_tile", op.operands[0], op.transfer);
+    } else if (op.code == kFlip) {
+      const int buffer = op.result->buffer;
+      line(turn_of(buffer) + " ^= " + std::to_string(program_.buffers[buffer].bytes) + ";");
     } else if (op.code == kLoad) {
       print_transfer("load_tile", *op.result, op.transfer);
     } else if (op.code == kGather) {
@@ -115,7 +125,7 @@ class KernelPrinter {
 
   void print_transfer(const std::string& function, const Tile& tile, const Transfer& transfer) {
     call(function + "<" + shape_of(tile) + ">",
-         {address_of(tile), identifier(transfer.tensor), cpp_value(transfer.index),
+         {cpp_value(place_of(tile)), identifier(transfer.tensor), cpp_value(transfer.index),
           cpp_value(transfer.row_stride), cpp_value(transfer.rows), cpp_value(transfer.columns)});
   }
 
@@ -126,18 +136,24 @@ class KernelPrinter {
     for (const Tile& tile : op.operands) arguments.push_back(variable(tile, op.code == kRowExpand));
     if (op.scratch) arguments.push_back(variable(*op.scratch));
 
+    if (op.by_row) name.insert(1, "ROWEXPAND");
+    if (op.scalar.defined() && op.code != kPick) {
+      if (op.code != kFill) name.insert(std::min(name.find(' '), name.size()), "S");
+      arguments.push_back(cpp_value(op.scalar));
+    }
     if (is_comparison(op.code)) {
       arguments.push_back("CmpMode::" + name.substr(name.find(' ') + 1));
       name.erase(name.find(' '));
     } else if (op.code == kConvert) {
+      // Small integers fit either way, but A2/A3 takes several steps not to saturate them.
+      const bool saturates = result.type.is_float() ? !op.operands[0].type.is_float()
+                                                    : op.operands[0].type != kIntLane;
       arguments.emplace_back("RoundMode::CAST_RINT");
+      arguments.emplace_back(saturates ? "SaturationMode::ON" : "SaturationMode::OFF");
     } else if (op.code == kPick) {
       const std::string pattern = pick_pattern(op.operands[0].count() / result.count(),
                                                ir::as_const_int(op.scalar).value_or(0));
       name += "<decltype(" + arguments[0] + "), decltype(" + arguments[1] + "), " + pattern + ">";
-    } else if (op.scalar.defined()) {
-      if (op.code != kFill) name += "S";
-      arguments.push_back(cpp_value(op.scalar));
     } else if ((op.code == kDiv || op.code == kSqrt) && chip_.has_precise_division) {
       name +=
           op.code == kDiv ? "<DivAlgorithm::HIGH_PRECISION>" : "<SqrtAlgorithm::HIGH_PRECISION>";

@@ -70,6 +70,7 @@ std::string identifier(std::string name) {
 
 std::string cpp_type(Type type) {
   if (type.is_bool()) return "bool";
+  if (type.is_bfloat()) return "bfloat16_t";
   if (type.is_float()) return type.bits() == 16 ? "half" : "float";
   return (type.is_uint() ? "uint" : "int") + std::to_string(type.bits()) + "_t";
 }

@@ -6,7 +6,8 @@
 namespace hq::gen {
 namespace {
 
-constexpr SourceBackend kAscend{ascend_schedule, ascend::spread_over_cores, ascend::emit_source};
+constexpr SourceBackend kAscend{ascend_schedule, ascend::spread_over_cores, ascend::emit_source,
+                                ascend::report_cost};
 
 [[maybe_unused]] const SourceBackend* const kRegistered = source_backend = &kAscend;
 

@@ -1,5 +1,6 @@
 #include "lowering/ascend/tile_ir.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -26,6 +27,30 @@ Tile Program::new_tile(Type type, int rows, int columns, const std::string& labe
   return tile;
 }
 
+int Program::bytes_in_use() const {
+  int end = 0;
+  for (const Buffer& buffer : buffers) {
+    if (buffer.address >= 0) end = std::max(end, buffer.end());
+  }
+  return end;
+}
+
+Uses writes_in(const Block& block) {
+  Uses uses;
+  for_each_op(block, [&](const Op& op) {
+    for (const Tile& tile : op.written()) uses[tile.buffer]++;
+  });
+  return uses;
+}
+
+Uses reads_in(const Block& block) {
+  Uses uses;
+  for_each_op(block, [&](const Op& op) {
+    for (const Tile& tile : op.operands) uses[tile.buffer]++;
+  });
+  return uses;
+}
+
 std::string name_of(Code code) {
   using enum Code;
   static const std::map<Code, const char*> names{{kLet, "let"},
@@ -34,6 +59,7 @@ std::string name_of(Code code) {
                                                  {kSetFlag, "set_flag"},
                                                  {kWaitFlag, "wait_flag"},
                                                  {kBarrier, "pipe_barrier"},
+                                                 {kFlip, "flip"},
                                                  {kLoad, "TLOAD"},
                                                  {kStore, "TSTORE"},
                                                  {kGather, "SetValue"},
@@ -55,6 +81,8 @@ std::string name_of(Code code) {
                                                  {kNotEqual, "TCMP NE"},
                                                  {kLess, "TCMP LT"},
                                                  {kLessOrEqual, "TCMP LE"},
+                                                 {kGreater, "TCMP GT"},
+                                                 {kGreaterOrEqual, "TCMP GE"},
                                                  {kSelect, "TSEL"},
                                                  {kRowExpand, "TROWEXPAND"},
                                                  {kColumnExpand, "TCOLEXPAND"},
@@ -68,7 +96,7 @@ std::string name_of(Pipe pipe) {
   return std::array{"PIPE_S", "PIPE_V", "PIPE_MTE2", "PIPE_MTE3"}.at(static_cast<size_t>(pipe));
 }
 
-bool is_comparison(Code code) { return code >= Code::kEqual && code <= Code::kLessOrEqual; }
+bool is_comparison(Code code) { return code >= Code::kEqual && code <= Code::kGreaterOrEqual; }
 
 std::optional<Pipe> pipe_of(Code code) {
   if (code < Code::kLoad) return std::nullopt;

@@ -4,6 +4,7 @@
 
 #include <Halide.h>
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,16 +17,20 @@ using Halide::Type;
 // The unit of the unified buffer: every tile and every row starts at a multiple of it.
 constexpr int kBlockBytes = 32;
 
-// Whatever its type in Halide, a value has one of these in a tile. A narrow integer is extended to
-// 32 bits, since only those have every operation on both chips. A mask has a bit for each lane.
+// Whatever its type in Halide, a value has one of these in a tile. A byte is extended to 16 bits,
+// since the chips have no arithmetic on bytes. A mask has a bit for each lane.
 inline const Type kFloatLane = Halide::Float(32);
 inline const Type kIntLane = Halide::Int(32);
+inline const Type kShortLane = Halide::Int(16);
 inline const Type kMaskByte = Halide::UInt(8);
 
 struct Buffer {
   std::string name;
   int bytes;
-  int address = -1;  // Set by place().
+  bool is_double = false;  // It has two halves of that size. Tiles lie in the one whose turn it is.
+  int address = -1;        // Set by place().
+
+  int end() const { return address + (is_double ? 2 : 1) * bytes; }
 };
 
 // A dense, row-major view of a buffer.
@@ -40,6 +45,8 @@ struct Tile {
   int bytes() const {
     return (count() * type.bytes() + kBlockBytes - 1) / kBlockBytes * kBlockBytes;
   }
+
+  int lanes_per_block() const { return kBlockBytes / type.bytes(); }
 
   // The same bytes, as one row of `other`.
   Tile as(Type other) const;
@@ -64,6 +71,7 @@ enum class Code {
   kSetFlag,
   kWaitFlag,
   kBarrier,  // Within flag.from.
+  kFlip,     // Gives the turn to the other half of the result's buffer.
 
   kLoad,
   kStore,
@@ -72,7 +80,8 @@ enum class Code {
   // Lane by lane. Where a second operand is missing, `scalar` stands for it.
   kFill,
   kMove,
-  kConvert,  // An integer must fit the result.
+  kConvert,  // To int16, an f32 saturates and an int32 loses its high half. Other integers must
+             // fit.
   kSqrt,
   kAdd,
   kSub,
@@ -88,9 +97,11 @@ enum class Code {
   kNotEqual,
   kLess,
   kLessOrEqual,
+  kGreater,
+  kGreaterOrEqual,
   kSelect,  // mask, if set, if clear
 
-  kRowExpand,
+  kRowExpand,  // Each lane of a column to one block. Wider rows would take the scalar unit.
   kColumnExpand,
   kRowMax,
   kPick,  // Every second or fourth lane, starting from lane `scalar`.
@@ -116,6 +127,8 @@ struct Op {
   std::optional<Tile> result = {};
   std::vector<Tile> operands = {};
   Expr scalar = {};
+  bool by_row =
+      false;  // The second operand has one block for each row, which is repeated along it.
   std::optional<Tile> scratch = {};
   Transfer transfer = {};
   Flag flag = {};
@@ -144,6 +157,9 @@ struct Program {
   Block body;
 
   Tile new_tile(Type type, int rows, int columns, const std::string& label = {});
+
+  // Of the unified buffer, once it is placed.
+  int bytes_in_use() const;
 };
 
 // PTO-ISA's name, where it has one.
@@ -167,5 +183,10 @@ void for_each_op(AnyBlock& block, const Visit& visit) {
     for_each_op(op.otherwise, visit);
   }
 }
+
+// How many operations of a block write each buffer, or read it.
+using Uses = std::map<int, int>;
+Uses writes_in(const Block& block);
+Uses reads_in(const Block& block);
 
 }  // namespace hq::gen::ascend

@@ -33,7 +33,7 @@ size_t operand_count(const Op& op) {
   using enum Code;
   if (op.code == kLoad || op.code == kGather || op.code == kFill) return 0;
   if (op.code == kSelect) return 3;
-  return op.code >= kAdd && op.code <= kLessOrEqual && !op.scalar.defined() ? 2 : 1;
+  return op.code >= kAdd && op.code <= kGreaterOrEqual && !op.scalar.defined() ? 2 : 1;
 }
 
 // Whether an instruction's tiles agree with each other in number, type and shape.
@@ -50,18 +50,24 @@ bool is_well_formed(const Op& op) {
   if (is_comparison(op.code)) return like_source(op.operands[0]) && is_mask_for(result, source);
   if (op.code == kConvert) return has_shape(result, source.rows, source.columns);
   if (result.type != source.type) return false;
+  if (op.by_row) {
+    return has_shape(source, result.rows, source.lanes_per_block()) &&
+           op.operands[0].type == result.type &&
+           has_shape(op.operands[0], result.rows, result.columns);
+  }
   switch (op.code) {
     case kSelect:
       return is_mask_for(op.operands[0], source) && like_source(op.operands[1]) &&
              like_source(result);
     case kRowExpand:
-      return has_shape(source, result.rows, 1);
+      return has_shape(source, result.rows, 1) && result.rows % result.lanes_per_block() == 0 &&
+             result.columns == result.lanes_per_block();
     case kColumnExpand:
       return has_shape(source, 1, result.columns);
     case kRowMax:
       return has_shape(result, source.rows, 1);
     case kTranspose:
-      return has_shape(result, source.columns, source.rows);
+      return has_shape(result, source.columns, source.rows) && source.rows % kTransposedRows == 0;
     case kPick:
       return result.rows == 1 && result.count() * result.type.bytes() == result.bytes() &&
              (has_shape(source, 1, 2 * result.columns) || has_shape(source, 1, 4 * result.columns));
@@ -119,6 +125,8 @@ class ContentCheck {
         join(owners, other);
       } else if (op.code == Code::kFor) {
         follow_loop(op, owners);
+      } else if (op.code == Code::kFlip && op.result) {
+        std::ranges::replace(owners, op.result->buffer, kNobody);
       } else {
         run(op, owners);
       }
@@ -179,9 +187,9 @@ class ContentCheck {
                                   : ir::simplify(ir::substitute(counters_, tile.offset)));
     if (!offset) reject(what, " is at ", tile.offset, ", which cannot be checked");
     if (*offset < 0 || *offset + tile.bytes() > buffer.bytes) reject(what, " lies outside it");
-    if (buffer.address < 0 || buffer.address + buffer.bytes > chip_.buffer_bytes) {
-      reject(buffer.name, " ends at byte ", buffer.address + buffer.bytes,
-             "; the unified buffer of ", chip_.name, " has ", chip_.buffer_bytes);
+    if (buffer.address < 0 || buffer.end() > chip_.buffer_bytes) {
+      reject(buffer.name, " ends at byte ", buffer.end(), "; the unified buffer of ", chip_.name,
+             " has ", chip_.buffer_bytes);
     }
     const int begin = buffer.address + static_cast<int>(*offset);
     // Only these two take a column, which lies as one row does.
@@ -200,6 +208,18 @@ class ContentCheck {
   std::map<std::string, Expr> counters_;
 };
 
+// The other checks follow only the half whose turn it is.
+void check_double_buffers(const Program& program) {
+  for (const Buffer& twice : program.buffers) {
+    for (const Buffer& other : program.buffers) {
+      if (twice.is_double && &other != &twice && other.address >= 0 &&
+          other.address < twice.end() && twice.address < other.end()) {
+        reject(other.name, " lies in ", twice.name);
+      }
+    }
+  }
+}
+
 void check_flags(const Program& program, const Chip& chip) {
   Hazards at_end(program, chip);
   at_end.follow(program.body, [](const Hazards& hazards, const Block& block, size_t n) {
@@ -217,6 +237,7 @@ void verify(const Program& program, const Chip& chip) {
   try {
     for_each_op(program.body, [&](const Op& op) { check_instruction(op, chip); });
     const ContentCheck contents(program, chip);
+    check_double_buffers(program);
     check_flags(program, chip);
   } catch (const std::runtime_error& error) {
     reject(program.name, " is not a valid kernel: ", error.what());

@@ -32,6 +32,7 @@ inline constexpr const char* kThreadInRow = "hq_thread_in_row";
 inline constexpr const char* kRowsInUse = "hq_rows_in_use";
 inline constexpr const char* kClamp = "hq_clamp";
 inline constexpr const char* kConvert = "hq_convert";
+inline constexpr const char* kConvertTile = "hq_convert_tile";
 inline constexpr const char* kRegisterLimit = "hq_register_limit";
 
 inline Expr marker(Halide::Type type, const char* name, const std::vector<Expr>& args) {
@@ -172,6 +173,17 @@ inline Expr convert(Conversion conversion, const Expr& operand) {
   const bool to_byte =
       conversion != kF32ToBf16 && conversion != kE4m3ToF16 && conversion != kHif8ToBf16;
   return marker(Halide::UInt(to_byte ? 8 : 16), kConvert, {static_cast<int>(conversion), operand});
+}
+
+// Those of Ascend's vector cores. They round to even, and a 16-bit float comes and goes as its
+// bits. An int16 saturates, and is any number for a NaN.
+enum class TileConversion { kF16ToF32, kBf16ToF32, kF32ToF16, kF32ToBf16, kF32ToInt16 };
+
+inline Expr convert(TileConversion conversion, const Expr& operand) {
+  const Halide::Type type = !operand.type().is_float()                  ? Halide::Float(32)
+                            : conversion == TileConversion::kF32ToInt16 ? Halide::Int(16)
+                                                                        : Halide::UInt(16);
+  return marker(type, kConvertTile, {static_cast<int>(conversion), operand});
 }
 
 }  // namespace hq::gen

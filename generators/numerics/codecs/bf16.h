@@ -1,7 +1,9 @@
 // The high half of a float32.
 #pragma once
 
+#include "lowering/common/markers.h"
 #include "numerics/bits.h"
+#include "numerics/hardware.h"
 
 namespace hq::gen {
 
@@ -12,6 +14,9 @@ inline Expr encode_bf16(const Expr& value) {
   return select((low | (high & u16(1))) > u16(0x8000), high + u16(1), high);
 }
 
-inline Expr decode_bf16(const Expr& bits) { return from_bits(cast<uint32_t>(bits) << 16); }
+inline Expr decode_bf16(const Expr& bits, const Hardware& hardware) {
+  if (hardware.tile_conversions) return convert(TileConversion::kBf16ToF32, bits);
+  return from_bits(cast<uint32_t>(bits) << 16);
+}
 
 }  // namespace hq::gen

@@ -12,6 +12,10 @@ namespace hq::gen {
 
 inline Expr encode_int8(const Expr& value, const Expr& value_is_nan, const Hardware& hardware) {
   if (hardware.int8) return convert(Conversion::kF32ToInt8, value);
+  if (hardware.tile_conversions) {
+    const Expr whole = convert(TileConversion::kF32ToInt16, value);
+    return select(value_is_nan, u8(0), cast<uint8_t>(max(min(whole, 127), -128)));
+  }
   if (!hardware.slow_selects) {
     return select(value_is_nan, u8(0),
                   cast<uint8_t>(to_bits(max(min(value, 127.F), -128.F) + kIntegerBias)));

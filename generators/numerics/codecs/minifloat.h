@@ -2,6 +2,7 @@
 #pragma once
 
 #include "numerics/bits.h"
+#include "numerics/codecs/bf16.h"
 #include "numerics/hardware.h"
 
 namespace hq::gen {
@@ -29,7 +30,7 @@ inline Expr encode_minifloat(const Minifloat& format, const Expr& value, const E
   const Expr high = high_half(value);
   const Expr binade = saturating_sub(high & u16(0x7F80), u16(lowest));
   const Expr addend = binade + u16(lowest + ((23 - format.mantissa_bits) << 7) + 0x40);
-  const Expr steps = abs(cast<int16_t>(to_bits(value + from_bits(cast<uint32_t>(addend) << 16))));
+  const Expr steps = abs(cast<int16_t>(to_bits(value + decode_bf16(addend, hardware))));
   const Expr first_code = format.bits <= 8 ? binade >> (7 - format.mantissa_bits)
                                            : min(binade, u16(0xFC0)) << (format.mantissa_bits - 7);
   const Expr sign_bit = u16(1 << (format.bits - 1));
@@ -47,6 +48,7 @@ inline Expr encode_minifloat(const Minifloat& format, const Expr& value, const E
 
 inline Expr decode_f16(const Expr& bits, const Hardware& hardware) {
   if (hardware.f16) return cast<float>(reinterpret(Halide::Float(16), bits));
+  if (hardware.tile_conversions) return convert(TileConversion::kF16ToF32, bits);
   // No float32 subnormal appears on the way: they are slow on some CPUs.
   const Expr shifted = cast<uint32_t>(bits & u16(0x7FFF)) << 13;
   const Expr subnormal = to_bits(from_bits(shifted + u32(113U << 23)) - 0x1p-14F);

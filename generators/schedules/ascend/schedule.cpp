@@ -2,7 +2,10 @@
 // loops are tile instructions, and a stage that is not inlined lives in the unified buffer.
 #include "schedules/ascend/schedule.h"
 
+#include <array>
+
 #include "lowering/ascend/backend.h"
+#include "lowering/common/markers.h"
 #include "numerics/sum.h"
 
 namespace hq::gen {
@@ -14,12 +17,15 @@ using Halide::Var;
 
 constexpr auto kWhole = Halide::TailStrategy::RoundUp;
 
-// 16 KiB a tile. The longest encoder then fits beside a staged block of 128x128.
+// 16 KiB of f32. The longest encoder then fits beside a staged block of 128x128.
 constexpr int kTileElements = 4096;
 // Rows of any length are taken 8 at a time, the fewest whose scales fill an aligned 32 bytes.
-constexpr int kWidestTile = kTileElements / 8;
+constexpr int kFewestRows = 8;
 // The rows that share the parameters of a column map.
-constexpr int kColumnMapRows = 256;
+constexpr int kColumnMapRows = 128;
+// A level of a reduction joins this many neighbours. They fill whole blocks in lanes of any width,
+// and so one transposition can part them.
+constexpr int kNeighbours = 16;
 
 const Var row(ascend::kRowLoop), column(ascend::kColumnLoop);
 const Var chunk("chunk"), strip("strip"), band("band");
@@ -39,9 +45,14 @@ class AscendSchedule : public Schedule {
         row_width_(request.source == Source::kRow ? request.row_width : Expr()),
         segment_width_(request.segment_width),
         is_narrow_(request.size_class.max_width > 0),
-        columns_(is_narrow_ ? request.size_class.max_width : kWidestTile),
-        rows_(kTileElements / columns_),
-        band_rows_(std::max(band_rows, rows_)) {
+        columns_(request.size_class.max_width) {
+    // A gradient has the most tiles at once, and those of f32 are the largest.
+    const bool is_crowded = request.pattern == Pattern::kRowSum && request.input_bytes == 4;
+    const int elements = request.knobs->get("tile_elements", kTileElements / (is_crowded ? 2 : 1),
+                                            {2048, 4096, 8192});
+    if (!is_narrow_) columns_ = elements / request.knobs->get("tile_rows", kFewestRows, {8, 16});
+    rows_ = elements / columns_;
+    band_rows_ = std::max(band_rows, rows_);
     space_.width = is_narrow_ ? columns_ : round_up(space_.width, columns_);
     space_.rows = round_up(space_.rows, band_rows_);
     // Or Halide would test each stage of a serial loop over blocks for being needed.
@@ -158,20 +169,20 @@ class BlockSchedule : public AscendSchedule {
     return func;
   }
 
-  // Each level of a run's tree adds the even and the odd lanes of the last.
   RunningTotal sum_by_chunks(const Func& terms, const Expr& width, int run_length) const {
     std::vector<Func> levels{terms};
-    for (int nodes = kRunLength / 2; nodes >= 1; nodes /= 2) {
+    for (const int neighbours : {kNeighbours, kRunLength / kNeighbours}) {
       Func level("level");
-      level(i, b, y, z) = sum_of_neighbours(levels.back(), 2);
+      level(i, b, y, z) = sum_of_neighbours(levels.back(), neighbours);
       levels.push_back(level);
     }
     const RDom chunks(0, ceil_div(width, columns_));
     RunningTotal sum =
         running_total({levels.back(), kRunLength, chunks, columns_ / kRunLength}, run_length);
     as_one_tile(as_one_tile_of(sum.running, 1).update().reorder(i, y, chunks.x));
+    const std::array widths{columns_, columns_ / kNeighbours, columns_ / kRunLength};
     for (size_t level = 0; level < levels.size(); level++) {
-      as_one_tile_of(levels[level], columns_ >> level).compute_at(sum.running, chunks.x);
+      as_one_tile_of(levels[level], widths.at(level)).compute_at(sum.running, chunks.x);
     }
     return sum;
   }
@@ -183,13 +194,16 @@ class BlockSchedule : public AscendSchedule {
     return largest;
   }
 
-  // Each level takes the larger of the even and the odd lanes of the last.
   Func by_segments(Func last) {
-    for (int width = columns_ / 2; width >= width_of(Scope::kRow); width /= 2) {
-      Func level("level");
-      level(i, b, y, z) = max(last(2 * i, b, y, z), last(2 * i + 1, b, y, z));
-      as_one_tile(per_task(level, width, band_rows_));
-      last = level;
+    as_one_tile(per_task(last, columns_, band_rows_));
+    for (int covered = 1; covered < segment_width_;) {
+      const int neighbours = std::min(kNeighbours, segment_width_ / covered);
+      Expr largest = last(neighbours * i, b, y, z);
+      for (int n = 1; n < neighbours; n++)
+        largest = max(largest, last(neighbours * i + n, b, y, z));
+      covered *= neighbours;
+      last = defined_as("level", largest);
+      as_one_tile(per_task(last, columns_ / covered, band_rows_));
     }
     return last;
   }
@@ -203,13 +217,26 @@ class BlockSchedule : public AscendSchedule {
     return largest;
   }
 
-  Func along_rows(const Func& values, int height) {
+  // The chips are quick only with floats. A float holds 16 bits exactly. The bits of 32 are read as
+  // one, in two parts that are never subnormal or NaN.
+  Func along_rows(const Func& magnitudes, int height) {
     const RDom along(0, columns_);
-    Func largest = maximum("by_row", values(along, b, y, z));
-    as_one_tile(per_task(largest, 1, height));
-    largest.update().rename(along.x, RVar(ascend::kColumnLoop));
-    largest.update().split(y, strip, row, std::min(height, rows_), kWhole);
-    return largest;
+    const auto largest_of = [&](const Expr& candidate) {
+      Func largest = maximum("by_row", candidate);
+      as_one_tile(per_task(largest, 1, height));
+      largest.update().rename(along.x, RVar(ascend::kColumnLoop));
+      largest.update().split(y, strip, row, std::min(height, rows_), kWhole);
+      return largest(i, b, y, z);
+    };
+    const Expr bits = magnitudes(along, b, y, z);
+    if (bits.type().bits() == 16) {
+      const Expr largest = largest_of(cast<float>(bits));
+      return defined_as("largest", convert(TileConversion::kF32ToInt16, largest));
+    }
+    constexpr int kMiddle = 1 << 30;
+    const Expr low = largest_of(from_bits(min(bits, kMiddle) + kMiddle / 2));
+    const Expr high = largest_of(from_bits(max(bits, kMiddle) - kMiddle / 2));
+    return defined_as("largest", reinterpret<int32_t>(to_bits(low) + to_bits(high) - u32(kMiddle)));
   }
 
   Func down_columns(const Func& values) {

@@ -31,7 +31,7 @@ inline int32_t stride_of(void* buffer, int dim) {
 }  // namespace hq::ascend
 
 // clang-format off
-#ifdef __CPU_SIM
+#if defined(__CPU_SIM) || defined(__COSTMODEL)
 #define HQ_ASCEND_LAUNCH(kernel, context, ...)                 \
   for (int32_t core = 0; core < kSimulatedCores; core++) {     \
     pto::cpu_sim::set_execution_context(core, 0);              \

@@ -58,7 +58,10 @@ TEST_F(Model, RefusesWhatAChipWouldGetSilentlyWrong) {
   barrier(Pipe::kAll);
   EXPECT_DEATH(compare(Comparison::LT, {Type::kU8, 64, 1, 2, 32}, words(0), words(0)),
                "no such comparison");
-  EXPECT_DEATH(convert({Type::kU8, 64, 1, 16, 32}, words(0)), "saturate");
+  EXPECT_DEATH(convert({Type::kU8, 64, 1, 16, 32}, words(0), true), "saturate");
+  EXPECT_DEATH(row_maximum({Type::kF32, 64, 1, 1, 8}, {Type::kF32, 0, 1, 16, 16}, words(128)),
+               "subnormal");
+  EXPECT_DEATH(expand_rows({Type::kI32, 64, 16, 16, 16}, words(0)), "scalar unit");
   EXPECT_DEATH(load({Type::kI32, 0, 2, 8, 8}, {values.data(), 2, 8, 0}), "gap between rows");
 }
 

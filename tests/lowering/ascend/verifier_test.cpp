@@ -61,7 +61,7 @@ INSTANTIATE_TEST_SUITE_P(, Verifier, testing::Values("a2a3", "a5"),
 
 TEST_P(Verifier, HoldsBuffersToTheChipsBudget) {
   Buffer& buffer = buffer_of(first(kernel, kLoad));
-  buffer.address = (GetParam() == "a5" ? 248 : 184) * 1024 - buffer.bytes;
+  buffer.address = (GetParam() == "a5" ? 248 : 184) * 1024 - 2 * buffer.bytes;
   insert_flags(kernel, chip);
   EXPECT_EQ(verdict(kernel, chip), "accepted");
   buffer.address += kBlockBytes;
@@ -109,13 +109,14 @@ TEST_P(Verifier, RefusesAConversionThatNoChipHas) {
 
 TEST_P(Verifier, RefusesADivisionByAScalar) {
   Op& division = first(kernel, kDiv);
+  division.by_row = false;
   division.operands.pop_back();
   division.scalar = 3.F;
   expect_refused("has no TDIV of float32 with a scalar");
 }
 
 TEST_P(Verifier, RefusesAnInstructionInPlace) {
-  Op& shift = first(kernel, kShiftLeft);
+  Op& shift = first(kernel, kShiftRight);
   result_of(shift) = shift.operands[0];
   expect_refused("writes over one of its own operands");
 }
@@ -130,7 +131,7 @@ TEST_P(Verifier, RefusesAReadOfWhatOnlyOneBranchWrites) {
   for_each_op(kernel.body, [&](Op& op) {
     if (!op.body.empty() && &op.body.back() == whole) op.otherwise.clear();
   });
-  expect_refused("TCVT reads");
+  expect_refused("TMOV reads");
 }
 
 TEST_P(Verifier, RefusesARaggedLoadOverStaleLanes) {
@@ -151,8 +152,34 @@ TEST_P(Verifier, RefusesAStageWithAStripLeftOut) {
 TEST_P(Verifier, RefusesTwoLiveBuffersInOnePlace) {
   const auto stage = std::ranges::find_if(
       kernel.buffers, [](const Buffer& buffer) { return buffer.name.starts_with("padded"); });
-  buffer_of(first(kernel, kLoad)).address = stage->address;
+  buffer_of(first(kernel, kRowMax)).address = stage->address;
   expect_refused("after it is overwritten");
+}
+
+TEST_P(Verifier, RefusesABufferInTheOtherHalfOfADoubleOne) {
+  const Buffer& twice = buffer_of(first(kernel, kLoad));
+  buffer_of(first(kernel, kRowMax)).address = twice.address + twice.bytes;
+  expect_refused("lies in the double buffer of PIPE_MTE2");
+}
+
+TEST_P(Verifier, FindsTheRaceOfADoubleBufferThatIsNeverFlipped) {
+  erase_all(kernel, [](const Op& op) { return op.code == kFlip; });
+  expect_refused("races with");
+}
+
+TEST_P(Verifier, RefusesAReadOfAHalfWhoseTurnIsOver) {
+  const Op* whole = &first(kernel, kLoad);
+  for_each_op(kernel.body, [&](Op& op) {
+    if (!op.body.empty() && &op.body.back() == whole) {
+      op.otherwise.push_back({.code = kFlip, .result = whole->result});
+    }
+  });
+  expect_refused("TMOV reads");
+}
+
+TEST_P(Verifier, RefusesAnExpansionThatWouldTakeTheScalarUnit) {
+  result_of(first(kernel, kRowExpand)).columns *= 2;
+  expect_refused("TROWEXPAND do not agree");
 }
 
 TEST_P(Verifier, NeedsTheFlagsBetweenEachPairOfPipes) {
@@ -226,8 +253,7 @@ TEST(Chips, OnlyA2A3NeedsBarriersInTheVectorPipe) {
 }
 
 TEST(Chips, AKernelForA5IsNotOneForA2A3) {
-  EXPECT_THAT(verdict(finished(quantizer(), a5()), a2a3()),
-              HasSubstr("a2a3 has no TCVT of int16 to int32"));
+  EXPECT_THAT(verdict(finished(quantizer(), a5()), a2a3()), HasSubstr("a2a3 has no TC"));
 }
 
 TEST(Chips, A2A3DoesNotOrderIntegers) {

@@ -84,7 +84,7 @@ void fail(const char* reason) {
 
 int size_of(Type type) {
   if (type == Type::kU8 || type == Type::kI8) return 1;
-  return type == Type::kF16 || type == Type::kI16 ? 2 : 4;
+  return type == Type::kF32 || type == Type::kI32 || type == Type::kU32 ? 4 : 2;
 }
 
 void start_core(int index, bool is_a5) {
@@ -112,6 +112,12 @@ void issue(Pipe pipe) {
 
 const std::byte* read(const View& tile) { return touch(tile, false); }
 std::byte* write(const View& tile) { return touch(tile, true); }
+
+void spoil(const View& scratch, int least_bytes) {
+  const int bytes = scratch.rows * scratch.pitch * size_of(scratch.type);
+  require(bytes >= least_bytes, "a scratch tile is too small");
+  std::fill_n(write(scratch), bytes, std::byte{0xDB});
+}
 
 void set_flag(Pipe from, Pipe to, int event) {
   std::optional<Clock>& slot = flag(from, to, event);

@@ -6,7 +6,7 @@
 
 namespace pto::model {
 
-enum class Type { kF32, kF16, kI32, kU32, kI16, kU8, kI8 };
+enum class Type { kF32, kF16, kBf16, kI32, kU32, kI16, kU16, kU8, kI8 };
 enum class Pipe { kScalar, kVector, kLoad, kStore, kAll };
 
 // A tile. A column is given as the one row that it lies as.
@@ -35,18 +35,21 @@ void barrier(Pipe pipe);
 
 void load(const View& tile, const Tensor& tensor);
 void store(const Tensor& tensor, const View& tile);
+// A scalar of 16 bits is the low half of `bits`.
 void set_value(const View& tile, int lane, uint32_t bits);
 
 enum class Arithmetic { kAdd, kSub, kMul, kDiv, kMin, kMax, kAnd, kOr, kShiftLeft, kShiftRight };
-enum class Comparison { EQ, NE, LT, LE };
+enum class Comparison { EQ, NE, LT, LE, GT, GE };
 
 void fill(const View& result, uint32_t bits);
 void move(const View& result, const View& source);
-void convert(const View& result, const View& source);
+void convert(const View& result, const View& source, bool saturates);
 void square_root(const View& result, const View& source);
 void compute(Arithmetic operation, const View& result, const View& left, const View& right);
 void compute(Arithmetic operation, const View& result, const View& left, uint32_t right_bits);
+void compute_by_row(Arithmetic operation, const View& result, const View& left, const View& blocks);
 void compare(Comparison comparison, const View& mask, const View& left, const View& right);
+void compare(Comparison comparison, const View& mask, const View& left, uint32_t right_bits);
 void select(const View& result, const View& mask, const View& if_set, const View& if_clear,
             const View& scratch);
 

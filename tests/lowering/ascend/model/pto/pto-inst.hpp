@@ -18,6 +18,10 @@ struct half {
   uint16_t bits;
 };
 
+struct bfloat16_t {
+  uint16_t bits;
+};
+
 constexpr auto PIPE_S = pto::model::Pipe::kScalar;
 constexpr auto PIPE_V = pto::model::Pipe::kVector;
 constexpr auto PIPE_MTE2 = pto::model::Pipe::kLoad;
@@ -45,6 +49,7 @@ enum class BLayout { RowMajor, ColMajor };
 enum class SLayout { NoneBox };
 enum class PadValue { Null, Zero };
 enum class RoundMode { CAST_RINT };
+enum class SaturationMode { ON, OFF };
 enum class DivAlgorithm { DEFAULT, HIGH_PRECISION };
 enum class SqrtAlgorithm { DEFAULT, HIGH_PRECISION };
 enum class MaskPattern { P0101, P1010, P0001, P0010, P0100, P1000 };
@@ -56,6 +61,8 @@ template <typename T>
 constexpr Type type_of() {
   if (std::is_same_v<T, float>) return Type::kF32;
   if (std::is_same_v<T, half>) return Type::kF16;
+  if (std::is_same_v<T, bfloat16_t>) return Type::kBf16;
+  if (std::is_same_v<T, uint16_t>) return Type::kU16;
   if (std::is_same_v<T, int32_t>) return Type::kI32;
   if (std::is_same_v<T, uint32_t>) return Type::kU32;
   if (std::is_same_v<T, int16_t>) return Type::kI16;
@@ -73,9 +80,9 @@ struct ColumnOf : View {};
 // A scalar must have the very type of the lanes.
 template <typename T>
 uint32_t bits_of(T scalar) {
-  static_assert(sizeof(T) == 4);
+  static_assert(sizeof(T) == 4 || sizeof(T) == 2);
   uint32_t bits = 0;
-  std::memcpy(&bits, &scalar, sizeof(bits));
+  std::memcpy(&bits, &scalar, sizeof(scalar));
   return bits;
 }
 
@@ -146,6 +153,11 @@ void TSTORE(GlobalTensor<T, Layout...>& tensor, RowsOf<T>& tile) {
   void NAME(RowsOf<T>& result, RowsOf<T>& left, std::common_type_t<T> right) {         \
     model::compute(model::Arithmetic::operation, result, left, model::bits_of(right)); \
   }
+#define PTO_MODEL_BY_ROW(NAME, operation) \
+  template <typename T> \
+  void NAME(RowsOf<T>& result, RowsOf<T>& left, RowsOf<T>& blocks) { \
+    model::compute_by_row(model::Arithmetic::operation, result, left, blocks); \
+  }
 
 PTO_MODEL_WITH_TILE(TADD, kAdd)
 PTO_MODEL_WITH_TILE(TSUB, kSub)
@@ -160,12 +172,23 @@ PTO_MODEL_WITH_SCALAR(TMINS, kMin)
 PTO_MODEL_WITH_SCALAR(TMAXS, kMax)
 PTO_MODEL_WITH_SCALAR(TSHLS, kShiftLeft)
 PTO_MODEL_WITH_SCALAR(TSHRS, kShiftRight)
+PTO_MODEL_BY_ROW(TROWEXPANDADD, kAdd)
+PTO_MODEL_BY_ROW(TROWEXPANDSUB, kSub)
+PTO_MODEL_BY_ROW(TROWEXPANDMUL, kMul)
+PTO_MODEL_BY_ROW(TROWEXPANDMIN, kMin)
+PTO_MODEL_BY_ROW(TROWEXPANDMAX, kMax)
 
 // On A5 only the precise forms are modelled. A2/A3 has no others, and is taken to round correctly.
 template <DivAlgorithm kAlgorithm = DivAlgorithm::DEFAULT>
 static void TDIV(RowsOf<float>& result, RowsOf<float>& left, RowsOf<float>& right) {
   static_assert((kAlgorithm == DivAlgorithm::HIGH_PRECISION) == PTO_MODEL_A5);
   model::compute(model::Arithmetic::kDiv, result, left, right);
+}
+
+template <DivAlgorithm kAlgorithm = DivAlgorithm::DEFAULT>
+static void TROWEXPANDDIV(RowsOf<float>& result, RowsOf<float>& left, RowsOf<float>& blocks) {
+  static_assert((kAlgorithm == DivAlgorithm::HIGH_PRECISION) == PTO_MODEL_A5);
+  model::compute_by_row(model::Arithmetic::kDiv, result, left, blocks);
 }
 
 template <SqrtAlgorithm kAlgorithm = SqrtAlgorithm::DEFAULT>
@@ -185,13 +208,18 @@ void TMOV(RowsOf<T>& result, RowsOf<T>& source) {
 }
 
 template <typename To, typename From>
-void TCVT(RowsOf<To>& result, RowsOf<From>& source, RoundMode /*mode*/) {
-  model::convert(result, source);
+void TCVT(RowsOf<To>& result, RowsOf<From>& source, RoundMode /*mode*/, SaturationMode saturation) {
+  model::convert(result, source, saturation == SaturationMode::ON);
 }
 
 template <typename T>
 void TCMP(RowsOf<uint8_t>& mask, RowsOf<T>& left, RowsOf<T>& right, CmpMode mode) {
   model::compare(mode, mask, left, right);
+}
+
+template <typename T>
+void TCMPS(RowsOf<uint8_t>& mask, RowsOf<T>& left, T right, CmpMode mode) {
+  model::compare(mode, mask, left, model::bits_of(right));
 }
 
 template <typename T>
