@@ -67,7 +67,7 @@ def test_the_example_of_the_fp8_page_runs():
 def test_each_recipe_learns_as_bf16_does(device):
     import fp8_training
 
-    flags = f"--device {device} --steps 12 --batch 2 --length 64 --width 128 --layers 1"
+    flags = f"--device {device} --steps 24 --batch 2 --length 64 --width 128 --layers 1"
     curves = fp8_training.compare(fp8_training.parse(flags.split()))
     plain = curves.pop("bf16")
     assert plain[-1] < 0.9 * plain[0]

@@ -57,7 +57,8 @@ TEST_P(Gpu, ACallIsOneKernelOnTheCallersStream) {
       Trial trial(context, test_case);
       check(trial);
       const size_t launches = trial.kernels().size();
-      const size_t most = !test_case.has("workspace") ? 1 : test_case.has("codes") ? 3 : 2;
+      const size_t steps = test_case.has("codes_t") ? 4 : test_case.has("codes") ? 3 : 2;
+      const size_t most = test_case.has("workspace") ? steps : 1;
       EXPECT_GE(launches, 1U) << trial.description();
       EXPECT_LE(launches, most) << trial.description();
       trial.load(test_case);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -124,6 +125,9 @@ std::vector<Elements> with_channels_along_rows(Elements elements, int axis, int6
   int64_t width = columns;
   while (width < 1024) width *= 2;
   if (joined <= width) return {elements};
+  // A device would pay a launch for the rest, which is worth it only for the shortest.
+  const int64_t without_rest = std::gcd(joined, width);
+  if (x.device.type != HQ_CPU && without_rest >= kTileSide) width = without_rest;
   Elements rest = elements;
   for (hq_tensor* tensor : {&rest.x, &rest.dy, &rest.result}) {
     tensor->data = vector_in(*tensor, joined / width * width, 0).data;
