@@ -51,10 +51,10 @@ function(halquant_ascend_compiler target)
         "-I${pto}" "-I${HALQUANT_CANN_DIR}/include")
   elseif(pto)
     # Tiles alias each other, and their integers wrap. With every instruction inlined, a kernel
-    # would take ten seconds to compile.
-    set(command "${HALQUANT_PTO_COMPILER}" -std=c++2b -O1 -D__CPU_SIM -fno-strict-aliasing
-        -fwrapv -Dalways_inline=noinline -w -isystem "${pto}" -D__STDCPP_BFLOAT16_T__
-        "-I${PROJECT_SOURCE_DIR}/tests/lowering/ascend/huawei")
+    # would take ten seconds to compile. An assertion there forbids dividing a float by zero.
+    set(command "${HALQUANT_PTO_COMPILER}" -std=c++2b -O1 -D__CPU_SIM -DNDEBUG
+        -fno-strict-aliasing -fwrapv -Dalways_inline=noinline -w -isystem "${pto}"
+        -D__STDCPP_BFLOAT16_T__ "-I${PROJECT_SOURCE_DIR}/tests/lowering/ascend/huawei")
   else()
     # A kernel only calls the model, which is optimised apart.
     set(model "${PROJECT_SOURCE_DIR}/tests/lowering/ascend/model")

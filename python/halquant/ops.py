@@ -107,14 +107,21 @@ def quantize(x: list[Dim], call: Arguments) -> Description:
     return description
 
 
+def _both_ways_with_largest(largest: Tensor, call: Arguments) -> Sequence[Tensor]:
+    codes, scales = _quantize_with_largest(largest, call)
+    return codes, scales, codes.mT.clone(memory_format=torch.contiguous_format), scales.clone()
+
+
 @without_derivative(f"Tensor x, {_QUANTIZATION}", "(Tensor, Tensor, Tensor, Tensor)")
 def quantize_with_transpose(x: list[Dim], call: Arguments) -> Description:
     require_rank("x", len(x), 2)
     direct = _quantized(x, call["x"].dtype, call)
     transposed = _quantized([*x[:-2], x[-1], x[-2]], call["x"].dtype, call)
-    return Description(
-        [*direct.results, *transposed.results], units={**direct.units, **transposed.units}
-    )
+    units = {**direct.units, **transposed.units}
+    description = Description([*direct.results, *transposed.results], units=units)
+    if _block(call, DEFAULT_BLOCK) == WHOLE_TENSOR:
+        return replace(description, with_largest=_both_ways_with_largest)
+    return description
 
 
 def _quantize_rms_norm(x: list[Dim], call: Arguments, returns_norm: bool = False) -> Description:

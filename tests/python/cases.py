@@ -26,6 +26,7 @@ class Case:
     named: str | None = None  # The keyword that the last argument is passed by.
     needs_whole_rows: bool = False
     measures_tensor: bool = False
+    needs_whole_columns: bool = False
 
     def arguments(self, device="cpu", rows=6, columns=192, dtype=torch.bfloat16):
         matrix = (torch.randn(rows, columns) * 3).to(dtype)
@@ -91,12 +92,13 @@ def fused(name, make, named=None, **keywords):
     return Case(name, make, getattr(producers, name), keywords, 0, named, needs_whole_rows=True)
 
 
-def both_ways(*options, needs_whole_rows=False, measures_tensor=False, **keywords):
+def both_ways(*options, by_row=False, measures_tensor=False, **keywords):
     def reference(x, *arguments, **named):
         views = x, x.mT.contiguous()
         return tuple(one for view in views for one in formulas.quantize(view, *arguments, **named))
 
-    flags = {"needs_whole_rows": needs_whole_rows, "measures_tensor": measures_tensor}
+    flags = {"needs_whole_rows": by_row, "needs_whole_columns": by_row}
+    flags["measures_tensor"] = measures_tensor
     return Case("quantize_with_transpose", lambda x: (x, *options), reference, keywords, **flags)
 
 
@@ -124,7 +126,7 @@ CASES = [
     dynamic("quantize", lambda x: (x, "mxfp8", None, "floor"), scale_layout="swizzled", **ROWS),
     dynamic("quantize", lambda x: (x, "nvfp4", steps(1) * 900), named="global_scale"),
     dynamic("quantize", lambda x: (x, "int4", (1, 64))),
-    both_ways("int8", **ROWS, measures_tensor=True),
+    both_ways("int8", by_row=True),
     both_ways("e5m2", (1, 128), "multiply", scale_layout="scaled_mm"),
     both_ways("e4m3", (128, 128)),
     both_ways("e4m3", "tensor", measures_tensor=True),

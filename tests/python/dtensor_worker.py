@@ -196,7 +196,8 @@ def compiled(mesh):
 
 def checks():
     for n, case in enumerate(CASES):
-        for check in [values, nothing_large_moves] + [gradients] * bool(case.gradients):
+        can_stay_cut = [] if case.needs_whole_columns else [nothing_large_moves]
+        for check in [values, *can_stay_cut] + [gradients] * bool(case.gradients):
             yield f"{check.__name__}-{case.name}-{n}", lambda mesh, f=check, c=case: f(c, mesh)
     others = out, residual, counts, padded_scales, plain_tensors, compiled
     for check in (the_largest_of_all_shards, *others):

@@ -17,6 +17,8 @@ ASYMMETRIC = "weight, scale, offset, group_size=128, bit=4, eps=0.0001, clip_val
 SIGNATURES = {
     "quantize": "x, format='e4m3', block=None, rule=None, amax_floor=0.0, *, scale_max=None, "
     "scale_layout='plain', scale=None, global_scale=None, counts=None, out=None",
+    "quantize_with_transpose": "x, format='e4m3', block=None, rule=None, amax_floor=0.0, *, "
+    "scale_max=None, scale_layout='plain'",
     "quantize_rms_norm": "x, gamma, residual=None, epsilon=1e-06, *, gamma_offset=0.0, "
     "return_norm=False, format='e4m3', block=None, rule=None, amax_floor=0.0, scale_max=None, "
     "scale_layout='plain', scale=None, global_scale=None, counts=None, out=None",

@@ -291,8 +291,10 @@ Tile Arithmetic::compare(Code code, const Expr& expr, const Expr& left, const Ex
     return compare(code, expr, flipped(left), flipped(right));
   }
   const Shape shape = shape_of(expr);
+  // Huawei's simulation takes a float to equal a scalar that is merely near it.
   const auto is_operand = [&](const Expr& side) {
-    return side.type().is_float() ? lanes_.is_scalar(side) : ir::is_const(side);
+    return side.type().is_float() ? code >= Code::kLess && lanes_.is_scalar(side)
+                                  : ir::is_const(side);
   };
   if (is_operand(left)) {
     if (!is_operand(right)) return compare(mirrored(code), expr, right, left);
