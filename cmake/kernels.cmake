@@ -118,7 +118,7 @@ endmacro()
 
 # A family may be given in several calls, each a product of inputs, outputs and classes.
 function(halquant_family family)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OPERATOR"
+  cmake_parse_arguments(PARSE_ARGV 1 arg "SHORTCUT" "OPERATOR"
                         "INPUTS;OUTPUTS;PARAMETERS;cpu;cuda;ascend;${halquant_known_targets}")
   halquant_generator(${arg_OPERATOR})
   list(APPEND halquant_operators ${arg_OPERATOR})

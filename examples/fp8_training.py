@@ -33,8 +33,7 @@ class Layer(nn.Module):
         heads = scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.mix(heads.transpose(1, 2).flatten(2))
         gate, up = self.gate_up(self.norms[1](x)).chunk(2, -1)
-        x = x + self.down(silu(gate) * up)
-        return x
+        return torch.add(x, self.down(silu(gate) * up))
 
 
 class Model(nn.Module):

@@ -95,7 +95,9 @@ halquant_family(quantize_rows OPERATOR quantize INPUTS ${floats} OUTPUTS int4
                 ascend 128
                 cpu 32 64 128
                 cuda 32 64 128 128_unaligned)
+# A target without a SHORTCUT does the same work with its other kernels.
 halquant_family(quantize_short_rows OPERATOR short_rows INPUTS ${floats} OUTPUTS ${common_formats}
+                SHORTCUT
                 cpu any)
 halquant_family(quantize_tiles OPERATOR quantize INPUTS ${floats} OUTPUTS ${tile_formats}
                 PARAMETERS tiles=true

@@ -5,7 +5,6 @@ A table stands between `<!-- VIEW of RUN, TARGET -->` and `<!-- end -->`.
 
 import re
 from collections.abc import Callable, Iterable
-from statistics import median
 
 from bench import engines
 from bench.common import Failure
@@ -25,12 +24,8 @@ def _shape(row: Row) -> str:
     return "x".join(map(str, row["shape"]))
 
 
-def _tensor(row: Row) -> str:
-    return f"{_shape(row)} {row['dtype']}"
-
-
-def _percent(row: Row | None, contender: str = OURS) -> str:
-    value = share(row, contender) if row else None
+def _percent(row: Row | None) -> str:
+    value = share(row) if row else None
     return "" if value is None else f"{100 * value:.0f}"
 
 
@@ -47,35 +42,43 @@ def _in(rows: Iterable[Row], *groups: str) -> list[Row]:
     return [row for row in rows if row["group"] in groups]
 
 
-def _peers(rows: list[Row]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row["contenders"] if name != OURS))
+# Each operator counts under the first kind whose pattern it matches.
+KINDS = {
+    "affine, forward and backward": "affine",
+    "QAT, forward and backward": "qat_(?!.*(tiny|softmax))",
+    "QAT backward on tiny weights, or on a softmax": "qat",
+    "RMSNorm with a static scale and offset": "rms_norm_quant",
+    "RMSNorm, fused with a quantizer": "(add_)?norm",
+    "SwiGLU, fused with a quantizer": "swiglu",
+    "both orientations at once": "blockwise.*transposed|.*with_transpose",
+    "a transposed matrix": ".*transposed",
+    "to MX, NVFP4 or int4": "quantize_(mx|nv|int4)",
+    "from MX, NVFP4 or int4": "dequantize_(mx|nv|int4)",
+    "from 8 bits": "dequantize",
+    "to 8 bits, by tensor": "quantize_tensor|encode|global_scale",
+    "to 8 bits, by 128x128": ".*128x128",
+    "to 8 bits, by row or 1x128": "",
+}
+WIDTHS = (1, 8, 16, 33, 64, 192, 576, 1001, 4096, 53248, 151936, 1 << 21)
 
 
-def operators(rows: list[Row]) -> Table:
-    def peer(row: Row, name: str) -> str:
-        result = row["contenders"].get(name, {})
-        differing = f" ({result['differing']:,})" if result.get("differing") else ""
-        scalar = ", not vectorized" if result.get("vectorized") is False else ""
-        return _percent(row, name) + differing + scalar
+def _span(rows: list[Row]) -> str:
+    ends = (end(rows, key=lambda row: share(row) or 0) for end in (min, max) if rows)
+    return " to ".join(dict.fromkeys(map(_percent, ends)))
 
-    def untuned(row: Row) -> str:
-        seconds = row.get("untuned_seconds")
-        return f"{100 * row['copy_seconds'] / seconds:.0f}" if seconds else ""
 
-    alone = {row["operator"]: row for row in _in(rows, "threads") if row["threads"] == 1}
-    rows = _in(rows, "memory")
-    columns: dict[str, Callable[[Row], str]] = {
-        "operator": lambda row: row["operator"],
-        "tensor": _tensor,
-        OURS: lambda row: peer(row, OURS),
-        "untuned": untuned,
-    }
-    if alone:
-        columns["one thread"] = lambda row: _percent(alone.get(row["operator"]))
-    peers = _peers(rows)
-    return [[*columns, *peers]] + [
-        [cell(row) for cell in columns.values()] + [peer(row, name) for name in peers]
-        for row in rows
+def kinds(rows: list[Row]) -> Table:
+    """The least and the greatest share of each kind of operator, on large and ragged tensors."""
+    found: dict[str, list[Row]] = {}
+    for row in _in(rows, "memory", "ragged"):
+        kind = next(name for name, pattern in KINDS.items() if re.match(pattern, row["operator"]))
+        found.setdefault(kind, []).append(row)
+    heads = {"memory": "share of a copy", "ragged": "on ragged shapes"}
+    groups = [group for group in heads if _in(rows, group)]
+    return [["operators", *map(heads.__getitem__, groups)]] + [
+        [kind, *(_span(_in(found[kind], group)) for group in groups)]
+        for kind in reversed(KINDS)
+        if kind in found
     ]
 
 
@@ -89,67 +92,13 @@ def _crossed(rows: list[Row], head: Callable[[Row], str], cell: Callable[[Row], 
     ]
 
 
-def variations(rows: list[Row]) -> Table:
-    def head(row: Row) -> str:
-        heads = {"dtypes": row["dtype"], "short_rows": f"rows of {row['shape'][-1]}"}
-        return str(heads.get(row["group"], _shape(row)))
-
-    main = {row["operator"] for row in _in(rows, "ragged")}
-    varied = _in(rows, "dtypes", "short_rows", "ragged")
-    return _crossed([row for row in varied if row["operator"] in main], head, _percent)
-
-
-def further(rows: list[Row]) -> Table:
-    """The variations of the operators that `variations` leaves out."""
-    main = {row["operator"] for row in _in(rows, "ragged")}
-    return [["operator", "tensor", OURS]] + [
-        [row["operator"], _tensor(row), _percent(row)]
-        for row in _in(rows, "dtypes", "short_rows")
-        if row["operator"] not in main and not row["operator"].endswith("backward")
-    ]
-
-
-def small(rows: list[Row]) -> Table:
-    rows = [row for row in _in(rows, "upstream") if len(row["contenders"]) > 1]
-    names = [OURS, *_peers(rows)]
-    return [["operator", "tensor", "copy", *names]] + [
-        [row["operator"], _tensor(row), _microseconds(row["copy_seconds"])]
-        + [_seconds(row, name) for name in names]
-        for row in rows
-    ]
-
-
-def sizes(rows: list[Row]) -> Table:
-    scaled = {row["operator"] for row in _in(rows, "sizes")}
-    counts = {row["shape"][0] for row in _in(rows, "sizes")}
-    tensors = {(row["dtype"], row["shape"][-1]) for row in _in(rows, "sizes")}
+def widths(rows: list[Row]) -> Table:
     rows = [
-        row
-        for row in _in(rows, "memory", "sizes")
-        if row["operator"] in scaled
-        and (row["dtype"], row["shape"][-1]) in tensors
-        and {row["shape"][0], 10 * row["shape"][0]} & counts
+        row for row in _in(rows, "widths") if row["shape"][-1] in WIDTHS or row["shape"][0] == 1
     ]
-    rows.sort(key=lambda row: row["shape"])
-    return _crossed(rows, _shape, _seconds)
-
-
-def calls(rows: list[Row]) -> Table:
-    times = sorted((row["host_seconds"], row["operator"]) for row in _in(rows, "call"))
-    if not times:
-        return []
-    ends = [f"{_microseconds(seconds)} ({name})" for seconds, name in (times[0], times[-1])]
-    middle = _microseconds(median(seconds for seconds, _ in times))
-    return [["quickest", "median", "slowest"], [ends[0], middle, ends[1]]]
-
-
-def speedups(rows: list[Row]) -> Table:
-    table = [["operator", "tensor", "µs", "share of a copy", f"{COMPILED}, µs", "times as fast"]]
-    for row in _in(rows, "memory"):
-        if ratio := engines.ratio(row, COMPILED):
-            figures = [_seconds(row), _percent(row), _seconds(row, COMPILED), f"{1 / ratio:.1f}"]
-            table.append([row["operator"], _tensor(row), *figures])
-    return table
+    return _crossed(
+        rows, lambda row: f"{row['shape'][-1]:,}" if row["shape"][0] > 1 else "one row", _percent
+    )
 
 
 def experts(rows: list[Row]) -> Table:
@@ -200,8 +149,7 @@ def standings(rows: list[Row]) -> Table:
     ]
 
 
-BY_WORKLOAD = (operators, variations, further, small, sizes, calls, speedups, experts)
-VIEWS = {view.__name__: view for view in (*BY_WORKLOAD, decode, standings)}
+VIEWS = {view.__name__: view for view in (kinds, widths, experts, decode, standings)}
 
 
 def filled(page: str, runs: list[Run]) -> str:

@@ -141,6 +141,7 @@ Measurement Runner::measure(const Workload& workload, Effort effort,
 
   const size_t ways = device_->ways_to_copy();
   std::vector<Step> steps;
+  steps.reserve(ways + variants.size());
   for (size_t way = 0; way < ways; way++) {
     steps.emplace_back([&, way] {
       for (const Set& set : sets) device_->copy(set.copy_to, set.copy_from, copy_bytes, way);

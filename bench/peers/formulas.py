@@ -318,11 +318,9 @@ def _all_formulas() -> dict[str, Formula]:
     for name, block in {"row": None, "128x128": (128, 128)}.items():
         found[f"quantize_{name}_transposed"] = partial(quantize_rearranged, block=block)
     found["quantize_heads"] = partial(quantize_rearranged, block=None)
-    for name, one in {
-        "row": partial(quantize, block=None, rule="divide"),
-        "tensor": quantize_tensor,
-    }.items():
-        found[f"quantize_{name}_with_transpose"] = partial(with_transpose, quantized=one)
+    by_row = partial(quantize, block=None, rule="divide")
+    found["quantize_row_with_transpose"] = partial(with_transpose, quantized=by_row)
+    found["quantize_tensor_with_transpose"] = partial(with_transpose, quantized=quantize_tensor)
     for weights in ("tiny", "softmax"):
         found[f"qat_per_channel_backward_{weights}"] = qat_backward
     for name, then in SERVED.items():

@@ -157,7 +157,7 @@ def test_another_gpu_is_not_compared_with_the_engines(show, gpu):
     assert "| 4096 | 1.79 | 1.94 | 2.82 | 59.6 | 90 | 3.58 |" in table_of("decode", run)[0]
 
 
-def test_the_tables_of_experts_and_of_speedups():
+def test_the_table_of_experts():
     run = race_on("any")
     like = run["rows"][3]
     run["rows"] = [like | {"group": "memory"}]
@@ -165,9 +165,6 @@ def test_the_tables_of_experts_and_of_speedups():
         row = like | {"group": "experts", "operator": f"swiglu_counts_{used}"}
         run["rows"].append(row | {"contenders": {"halquant": {"seconds": seconds}}})
     assert table_of("experts", run) == ["| swiglu | 200 (100.0) | 30 (15.0) | 5 (2.5) |"]
-    assert table_of("speedups", run) == [
-        "| quantize_row_divide | 16384x4096 bf16 | 59.6 | 90 | 119 | 2.0 |"
-    ]
 
 
 def test_the_sweep_of_widths_shows_a_cliff(show):
@@ -206,8 +203,9 @@ def test_names_from_the_files_stay_text(show):
     for place in ("about", "run", "operator", "figures", "standings", "cells"):
         assert text in page.text_content(f"#{place}")
 
-    marked = "<!-- operators of a, b -->\n<!-- end -->"
-    rows = [row | {"target": "b", "operator": "<b>|*x* _y_\n"} for row in run["rows"]]
+    marked = "<!-- widths of a, b -->\n<!-- end -->"
+    odd = {"group": "widths", "target": "b", "operator": "<b>|*x* _y_\n", "shape": [2, 8]}
+    rows = [row | odd for row in run["rows"]]
     table = tables.filled(marked, [run | {"name": "a", "rows": rows}])
     assert "| &#60;b&#62;&#124;&#42;x&#42; &#95;y&#95;&#10; |" in table
 
@@ -228,12 +226,18 @@ def test_the_docs_follow_the_committed_results():
 def test_a_run_of_a_few_workloads_fills_a_table_of_its_own():
     run = results.load(OLD) | {"name": "few"}
     row = next(row for row in run["rows"] if row["group"] == "memory")
-    ours = {"seconds": 2 * row["copy_seconds"]}
-    contenders = {"halquant": ours, "torchao": {"skipped": "no kernel"}}
-    run["rows"] = [row | {"operator": "quantize_mxfp4", "target": "a", "contenders": contenders}]
-    filled = tables.filled("<!-- operators of few, a -->\n<!-- end -->", [run])
-    assert re.search(r"^\| quantize_mxfp4 \| \S+ bf16 \| 50 \|", filled, re.M)
-    for view in tables.VIEWS.keys() - {"operators"}:
+    slower = {"quantize_mxfp4": 2, "quantize_nvfp4": 4, "dequantize_mxfp4": 1}
+    run["rows"] = [
+        row
+        | {"operator": name, "target": "a"}
+        | {"contenders": {"halquant": {"seconds": times * row["copy_seconds"]}}}
+        for name, times in slower.items()
+    ]
+    assert tables.filled("<!-- kinds of few, a -->\n<!-- end -->", [run]).splitlines()[3:-1] == [
+        "| from MX, NVFP4 or int4 | 100 |",
+        "| to MX, NVFP4 or int4 | 25 to 50 |",
+    ]
+    for view in tables.VIEWS.keys() - {"kinds"}:
         with pytest.raises(Failure, match=f"nothing for <!-- {view} of few"):
             tables.filled(f"<!-- {view} of few, a -->\n<!-- end -->", [run])
 

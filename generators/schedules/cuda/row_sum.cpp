@@ -21,7 +21,7 @@ class RowSumSchedule : public CudaSchedule {
     shape_threads(!per_vector.empty(), run_length);
     by_vector_(i, b, y, z) = sum_of_neighbours(terms, lanes_);
     with_extents(by_vector_, threads_ * steps_, 1, rows_);
-    spread(in_teams(by_vector_, steps_, false).unroll(step));
+    over_threads(in_teams(by_vector_, steps_, false).unroll(step));
     Func(terms).compute_at(by_vector_, step).store_in(MemoryType::Register).vectorize(i);
     for (Func func : per_vector) func.compute_at(by_vector_, step).vectorize(i);
     return is_short_ ? short_total() : long_total(run_length);
@@ -35,7 +35,7 @@ class RowSumSchedule : public CudaSchedule {
       const int lanes = std::min(lanes_knob(16), steps_ * lanes_);
       output.split(i, i, lane, lanes, kWhole).vectorize(lane);
       in_teams(output, steps_ * lanes_ / lanes, true);
-      outputs.push_back(spread(output, member));
+      outputs.push_back(over_threads(output, member));
     }
     for (Func parameters : stages.parameters) {
       if (!outputs.empty()) {
@@ -128,7 +128,7 @@ class RowSumSchedule : public CudaSchedule {
     const Expr iteration_width = threads_ * steps_ * lanes_;
     Func by_run("by_run");
     by_run(i, b, y, z) = sum_of_neighbours(out_of_step(by_run), kRunLength / lanes_);
-    spread(with_extents(by_run, iteration_width / kRunLength, 1, rows_));
+    over_threads(with_extents(by_run, iteration_width / kRunLength, 1, rows_));
 
     const Expr groups = iteration_width / kRunLength / kRunsPerStep;
     const Expr iterations = ceil_div(space_.width, iteration_width);
@@ -139,7 +139,7 @@ class RowSumSchedule : public CudaSchedule {
       const int most_groups = longest_iteration_ / kRunLength / kRunsPerStep;
       Func by_group("by_group");
       by_group(i, b, y, z) = sum_of_neighbours(by_run, kRunsPerStep);
-      levels.push_back(spread(with_extents(by_group, groups, 1, rows_)));
+      levels.push_back(over_threads(with_extents(by_group, groups, 1, rows_)));
       const Expr group = i % most_groups;
       const Expr place = i / most_groups * groups + min(group, groups - 1);
       nodes = {defined_as("filled", select(group < groups, by_group(place, b, y, z), 0.F)),
@@ -158,14 +158,14 @@ class RowSumSchedule : public CudaSchedule {
 
   // One thread for each (i, row). A flat index is cheap to take apart only if the sizes are
   // constants.
-  Func spread(Func func, const Var& row = y) const {
+  Func over_threads(Func func, const Var& row = y) const {
     if (is_short_) return func.reorder(i, row, b).fuse(i, row, thread).gpu_threads(thread);
     return func.reorder(i, row, b).rename(i, thread).gpu_threads(thread, row);
   }
 
   // One thread for each row, and all of them in as few warps as can be.
   Func by_row(Func func, const Var& row = y) const {
-    return is_short_ ? spread(func, row) : func.reorder(row, i, b).gpu_threads(row, i);
+    return is_short_ ? over_threads(func, row) : func.reorder(row, i, b).gpu_threads(row, i);
   }
 
   bool is_short_;

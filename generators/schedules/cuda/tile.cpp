@@ -54,12 +54,13 @@ class TileSchedule : public CudaSchedule {
           maximum_of(run_rows, [&](int n) { return magnitude(copy(i, b, y * run_rows + n, z)); });
     }
     if (scope == Scope::kColumn) by_run.split(i, i, lane, word_lanes_, kWhole).vectorize(lane);
-    spread(in_shared_memory(by_run, scope == Scope::kColumn ? width_ : width_ / word_lanes_, runs));
+    over_threads(
+        in_shared_memory(by_run, scope == Scope::kColumn ? width_ : width_ / word_lanes_, runs));
 
     Func columns("columns");
     columns(i, b, y, z) = maximum_of(runs, [&](int n) { return by_run(i, b, y * runs + n, z); });
     if (scope == Scope::kColumn) return largest_.emplace_back(columns);
-    spread(in_shared_memory(columns, width_ / word_lanes_, 1));
+    over_threads(in_shared_memory(columns, width_ / word_lanes_, 1));
     Func result("largest");
     result(i, b, y, z) =
         maximum_of(width_ / word_lanes_, [&](int n) { return columns(n, b, y, z); });
@@ -83,13 +84,14 @@ class TileSchedule : public CudaSchedule {
     for (const Scoped& output : stages.statistics) {
       const int width = output.scope == Scope::kColumn ? width_ : 1;
       const int rows = output.scope == Scope::kRow ? rows_ : 1;
-      outputs.push_back(spread(by_rows(output.func, width, rows, rows_), member, width * rows));
+      outputs.push_back(
+          over_threads(by_rows(output.func, width, rows, rows_), member, width * rows));
     }
     for (size_t n = 0; n < stages.shared.size(); n++) {
       const Scoped& shared = stages.shared[n];
       const int rows = shared.scope == Scope::kRow ? rows_ : 1;
-      spread(in_shared_memory(shared.func, shared.scope == Scope::kColumn ? width_ : 1, rows), y,
-             rows);
+      over_threads(in_shared_memory(shared.func, shared.scope == Scope::kColumn ? width_ : 1, rows),
+                   y, rows);
       compute_largest_once(n, shared.func, rows > threads_ ? step : thread);
     }
     launch(outputs);
@@ -97,7 +99,7 @@ class TileSchedule : public CudaSchedule {
 
  private:
   // One thread for each (i, row), in several steps if there are more of them than threads.
-  Func spread(Func func, const Var& row = y, int count = 1) const {
+  Func over_threads(Func func, const Var& row = y, int count = 1) const {
     func.reorder(i, row, b).fuse(i, row, thread);
     if (count > threads_) {
       func.split(thread, step, thread, threads_, kWhole).reorder(step, thread).unroll(step);
@@ -109,7 +111,7 @@ class TileSchedule : public CudaSchedule {
     func.split(i, i, lane, lanes, kWhole)
         .split(row, step, row, threads_ / (width_ / lanes), kWhole);
     func.reorder(lane, step, i, row, b).vectorize(lane).unroll(step);
-    return spread(func, row);
+    return over_threads(func, row);
   }
 
   // A thread transposes 4 rows of one word. A warp takes 32 columns, whose rows of codes are an odd

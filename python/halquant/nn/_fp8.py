@@ -76,7 +76,7 @@ class FP8Linear(Linear):
         wanted = learns and x.requires_grad, learns and weight.requires_grad
         # Saved codes would keep the whole model on each rank, and a frozen weight costs nothing.
         keeps_weight = getattr(self, "_is_fsdp_managed_module", False) or not weight.requires_grad
-        y: Tensor = _Products.apply(x, weight, self.recipe, dtype, wanted, keeps_weight)  # type: ignore[no-untyped-call]
+        y: Tensor = _Products.apply(x, weight, self.recipe, dtype, wanted, keeps_weight)
         if len(y) != tokens:  # Even a whole slice would cost its gradient a copy.
             y = y[:tokens]
         y = y.view(*input.shape[:-1], self.out_features)

@@ -72,8 +72,8 @@ class Kernels(unittest.TestCase):
         self.expect_of_each(lambda code: code.has_vector_loop(VECTOR_LOAD))
 
     def test_outputs_are_written_by_a_vector_loop(self):
-        # These have one number for an output.
-        reductions = ("/total_", "/maximum_")
+        # These have only small outputs.
+        reductions = ("/total_", "/maximum_", "/tile_maxima_")
         self.expect_of_each(lambda code: code.has_vector_loop(VECTOR_STORE), but=reductions)
 
     def test_nothing_is_fused_or_estimated(self):

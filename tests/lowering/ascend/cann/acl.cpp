@@ -49,8 +49,9 @@ void stand_in::enqueue_kernel(int cores, const std::function<void(int core)>& ru
     const auto run_from = [&](int first) {
       for (int core = first; core < cores; core += 2) run(core);
     };
-    const auto odd = std::async(std::launch::async, run_from, 1);
+    auto odd = std::async(std::launch::async, run_from, 1);
     run_from(0);
+    odd.get();
   });
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 #include <functional>
+#include <span>
 #include <type_traits>
 #include <vector>
 
@@ -176,7 +177,8 @@ void compute_by_row(Arithmetic operation, const View& result, const View& left,
     constexpr int kLanes = kBlockBytes / sizeof(T);
     const T* lanes = in<T>(blocks);
     for (const T* block = lanes; block < lanes + blocks.rows * kLanes; block += kLanes) {
-      require(std::memcmp(block, block + 1, kBlockBytes - sizeof(T)) == 0,
+      const auto bytes = std::as_bytes(std::span(block, kLanes));
+      require(std::equal(bytes.begin() + sizeof(T), bytes.end(), bytes.begin()),
               "the lanes of a row's block differ");
     }
     compute_lanes<T>(operation, result, left,

@@ -107,7 +107,8 @@ void convert(const View& result, const View& source, bool saturates) {
   if (is(kBf16, kF32)) return convert_by<float, uint16_t>(result, source, from_bf16);
   if (is(kF32, kBf16)) return convert_by<uint16_t, float>(result, source, to_bf16);
   require(is(kI32, kI16), "only this conversion of integers drops bits in one step");
-  convert_by<uint16_t, uint32_t>(result, source, [](uint32_t word) { return uint16_t(word); });
+  convert_by<uint16_t, uint32_t>(result, source,
+                                 [](uint32_t word) { return static_cast<uint16_t>(word); });
 }
 
 }  // namespace pto::model

@@ -12,6 +12,7 @@ constexpr uintptr_t kOnCard = uintptr_t{1} << 62;
 // And the card on one of the host.
 template <typename T>
 T* seen_by_card(T* address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the bit is the point.
   return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(address) ^ kOnCard);
 }
 
