@@ -121,8 +121,9 @@ function(halquant_link_for_card target)
     COMMENT "Linking the kernels of ${target}"
     VERBATIM)
   add_library(halquant_${target} INTERFACE "${folder}/lib${name}.so")
+  # CMake would not export a plain path inside the checkout, where the tests' stand-in is.
   target_link_directories(halquant_${target} INTERFACE "$<BUILD_INTERFACE:${folder}>"
-    "$<INSTALL_INTERFACE:${CMAKE_INSTALL_LIBDIR}>" "${HALQUANT_CANN_DIR}/lib64")
+    "$<INSTALL_INTERFACE:${CMAKE_INSTALL_LIBDIR}>" "$<1:${HALQUANT_CANN_DIR}/lib64>")
   target_link_libraries(halquant_${target} INTERFACE ${name} runtime ascendcl)
   set_property(GLOBAL APPEND PROPERTY HALQUANT_CARD_LIBRARIES "${folder}/lib${name}.so")
   target_compile_definitions(halquant_cann INTERFACE HALQUANT_WITH_CANN)
