@@ -157,7 +157,7 @@ def _whole_tensor(operator: str) -> Peer:
 def cast(operator: str, inputs: Outputs) -> Peer | None:
     """Those of its casts that are written in PyTorch, for the compiler to fuse."""
     direction, _, variant = operator.partition("_")
-    if variant.startswith("tensor") or operator == "global_scale":
+    if variant in ("tensor", "tensor_given", "tensor_measured") or operator == "global_scale":
         return _whole_tensor(operator)
     if direction not in ("quantize", "dequantize") or variant not in SCHEMES:
         return None

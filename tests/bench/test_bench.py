@@ -14,7 +14,7 @@ from bench.peers.formulas import FORMULAS
 from bench.server import Refused, Server
 
 PROGRAM = BUILD / "bin/halquant_bench"
-WITH_TORCHAO_CASTS = "quantize_(mx|nv|int4|tensor)|global_scale"
+WITH_TORCHAO_CASTS = "quantize_(mx|nv|int4|tensor(?!_with))|global_scale"
 
 
 @pytest.fixture(scope="module")

@@ -16,6 +16,7 @@ from bench.tune.work import Plan, Timings, Work
 
 KERNEL = "encode_f32_to_int8_any"
 ALL_BUT_LANES = ["cache_level", "input_ahead", "output_ahead", "shuffle", "tasks"]
+ALL_BUT_LANES += ["divide_early", "stream"]
 FEW_KNOBS = [f"--leave={knob}" for knob in ALL_BUT_LANES]
 
 
@@ -87,7 +88,7 @@ def test_building_here_and_timing_elsewhere(tmp_path):
 
     script("tune", "time", *common, f"--work={there}", f"--build={tmp_path / 'none'}")
     timings = Work(there, "x86_64").timings[KERNEL]
-    assert timings.speedups.keys() == {"lanes:32", "lanes:64"}
+    assert timings.speedups.keys() == {"lanes:32", "lanes:64", "lanes:128"}
     assert timings.refused["wrong:1"].startswith("its bytes differ on encode_int8/f32/")
     assert timings.refused["crash:1"] == "halquant_bench ended with status -11"
 
@@ -108,9 +109,9 @@ def test_a_search_keeps_its_budget_and_resumes(tmp_path):
     common = ["--target=x86_64", f"--kernels=^{KERNEL}$", f"--tuned={tmp_path}", *FEW_KNOBS]
     common.append(f"--work={tmp_path}")
     assert "Out of time, with 1 kernels left" in script("tune", *common, "--minutes=0")
-    assert "2 timed" in script("tune", *common)
+    assert "3 timed" in script("tune", *common)
     timings = (tmp_path / "timings.json").read_text()
-    assert "2 timed" in script("tune", *common)
+    assert "3 timed" in script("tune", *common)
     assert (tmp_path / "timings.json").read_text() == timings
 
     work = Work(tmp_path, "x86_64")
