@@ -116,7 +116,7 @@ TEST(Division, ALargerExcessIsExactForSubnormalQuotients) {
     const double tie = static_cast<double>(random.below(int64_t{2} << n % 23)) + 0.5;
     const auto units = static_cast<float>(1 + random.below(static_cast<int64_t>(2 * tie)));
     const float x = units * 0x1p-149F;
-    const float s =
+    const auto s =
         std::bit_cast<float>(std::bit_cast<int>(static_cast<float>(units / tie)) + n % 3 - 1);
     if (s >= 2) continue;
     wrong += without_underflow(x, s) != x / s ? 1 : 0;

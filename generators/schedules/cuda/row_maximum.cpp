@@ -31,7 +31,7 @@ class RowMaximumSchedule : public CudaSchedule {
 
     Func by_thread("by_thread");
     by_thread(i, b, y, z) = running(i, b, y, z);
-    running.compute_at(spread(by_thread), thread);
+    running.compute_at(over_threads(by_thread), thread);
     in_shared_memory(by_thread, threads_, rows_);
 
     const RDom round(0, threads_ / kFanIn);
@@ -40,7 +40,7 @@ class RowMaximumSchedule : public CudaSchedule {
     gathering(i, b, y, z) = max(gathering(i, b, y, z), by_thread(round * kFanIn + i, b, y, z));
     Func gathered("gathered");
     gathered(i, b, y, z) = gathering(i, b, y, z);
-    gathering.compute_at(spread(in_shared_memory(gathered, kFanIn, rows_)), thread);
+    gathering.compute_at(over_threads(in_shared_memory(gathered, kFanIn, rows_)), thread);
     Func result("largest");
     result(i, b, y, z) = maximum_of(kFanIn, [&](int n) { return gathered(n, b, y, z); });
     return largest_.emplace_back(result);
@@ -52,13 +52,14 @@ class RowMaximumSchedule : public CudaSchedule {
       // The values come from the cache, so one vector at a time will do, and saves registers.
       Func output = by_rows(func, space_.width, rows_, rows_);
       output.split(i, i, lane, lanes_knob(16), kWhole).split(i, step, i, threads_, kWhole);
-      outputs.push_back(spread(output.reorder(lane, step, i).vectorize(lane), member));
+      outputs.push_back(over_threads(output.reorder(lane, step, i).vectorize(lane), member));
     }
     for (const Scoped& output : stages.statistics) {
-      outputs.push_back(spread(by_rows(output.func, 1, rows_, rows_), member));
+      outputs.push_back(over_threads(by_rows(output.func, 1, rows_, rows_), member));
     }
     for (size_t n = 0; n < stages.shared.size(); n++) {
-      compute_largest_once(n, spread(in_shared_memory(stages.shared[n].func, 1, rows_)), thread);
+      compute_largest_once(n, over_threads(in_shared_memory(stages.shared[n].func, 1, rows_)),
+                           thread);
     }
     most_registers_ = 64;
     if (!stages.elements.empty() && size_class_.aligned)
@@ -69,7 +70,7 @@ class RowMaximumSchedule : public CudaSchedule {
  private:
   static constexpr int kFanIn = 16;
 
-  static Func spread(Func func, const Var& row = y) {
+  static Func over_threads(Func func, const Var& row = y) {
     return func.reorder(i, row, b).rename(i, thread).gpu_threads(thread, row);
   }
 
