@@ -153,9 +153,9 @@ void TSTORE(GlobalTensor<T, Layout...>& tensor, RowsOf<T>& tile) {
   void NAME(RowsOf<T>& result, RowsOf<T>& left, std::common_type_t<T> right) {         \
     model::compute(model::Arithmetic::operation, result, left, model::bits_of(right)); \
   }
-#define PTO_MODEL_BY_ROW(NAME, operation) \
-  template <typename T> \
-  void NAME(RowsOf<T>& result, RowsOf<T>& left, RowsOf<T>& blocks) { \
+#define PTO_MODEL_BY_ROW(NAME, operation)                                      \
+  template <typename T>                                                        \
+  void NAME(RowsOf<T>& result, RowsOf<T>& left, RowsOf<T>& blocks) {           \
     model::compute_by_row(model::Arithmetic::operation, result, left, blocks); \
   }
 
